@@ -1,0 +1,13 @@
+//! A durable message broker for Linux, on io_uring, one thread per core.
+
+pub mod model;
+pub mod wire;
+
+#[cfg(feature = "client")]
+pub mod client;
+
+#[cfg(feature = "cli")]
+pub mod load;
+
+#[cfg(feature = "cli")]
+pub mod cli;

@@ -1,0 +1,178 @@
+//! One message: as a producer builds it, and as it lies encoded in a batch.
+//!
+//! The encoding is the same on the wire and on disk, and is complete in itself, so the broker checks
+//! messages and never re-encodes them.
+
+use super::codec::{Encode, Malformed, Reader, Sink};
+use super::limits::{ATTRIBUTE_BYTES_MAX, BODY_BYTES_MAX};
+use super::{Error, MessageId, Result, Timestamp};
+use bytes::Bytes;
+
+/// Body length, attribute length, id and birth time.
+const HEADER_BYTES: usize = 32;
+/// Kind and length.
+const ATTRIBUTE_HEADER_BYTES: usize = 3;
+
+const TAG: u8 = 1;
+const KEY: u8 = 2;
+const PROPERTY_NAME: u8 = 3;
+const PROPERTY_VALUE: u8 = 4;
+
+/// A message to send.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Message {
+    /// Any bytes. They are never altered.
+    pub body: Bytes,
+    /// What kind of message this is.
+    pub tag: Option<String>,
+    /// Business keys. The first picks the queue, so messages that share it stay in order.
+    pub keys: Vec<String>,
+    /// Names and values, in order.
+    pub properties: Vec<(String, String)>,
+}
+
+impl Message {
+    /// A message with only a body.
+    pub fn new(body: impl Into<Bytes>) -> Self {
+        Self { body: body.into(), ..Self::default() }
+    }
+
+    /// Sets the tag.
+    #[must_use]
+    pub fn tag(mut self, tag: impl Into<String>) -> Self {
+        self.tag = Some(tag.into());
+        self
+    }
+
+    /// Adds a key.
+    #[must_use]
+    pub fn key(mut self, key: impl Into<String>) -> Self {
+        self.keys.push(key.into());
+        self
+    }
+
+    /// Adds a property.
+    #[must_use]
+    pub fn property(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.properties.push((name.into(), value.into()));
+        self
+    }
+
+    /// The bytes that the message takes in a batch, or the limit that it breaks.
+    #[inline]
+    pub fn encoded_len(&self) -> Result<usize> {
+        let attributes = self.attributes().map(|(_, text)| ATTRIBUTE_HEADER_BYTES + text.len()).sum();
+        check_sizes(self.body.len(), attributes)?;
+        Ok(HEADER_BYTES + attributes + self.body.len())
+    }
+
+    /// Appends the message, or nothing if it breaks a limit.
+    #[inline]
+    pub(super) fn encode(&self, id: MessageId, born_at: Timestamp, out: &mut impl Sink) -> Result<()> {
+        let attributes = self.encoded_len()? - HEADER_BYTES - self.body.len();
+        let mut header = [0; HEADER_BYTES];
+        ((self.body.len() as u32, attributes as u32), (id, born_at)).encode(&mut &mut header[..]);
+        out.put(&header);
+        if attributes > 0 {
+            for (kind, text) in self.attributes() {
+                (kind, text.len() as u16).encode(out);
+                out.put(text.as_bytes());
+            }
+        }
+        out.put(&self.body);
+        Ok(())
+    }
+
+    #[inline]
+    fn attributes(&self) -> impl Iterator<Item = (u8, &String)> {
+        let tag = self.tag.iter().map(|tag| (TAG, tag));
+        let keys = self.keys.iter().map(|key| (KEY, key));
+        let properties = self.properties.iter();
+        tag.chain(keys)
+            .chain(properties.flat_map(|(name, value)| [(PROPERTY_NAME, name), (PROPERTY_VALUE, value)]))
+    }
+}
+
+#[inline]
+fn check_sizes(body: usize, attributes: usize) -> Result<()> {
+    if body > BODY_BYTES_MAX {
+        return Err(Error::over_limit("bytes in a message body", body, BODY_BYTES_MAX));
+    }
+    if attributes > ATTRIBUTE_BYTES_MAX {
+        return Err(Error::over_limit("bytes of tag, keys and properties", attributes, ATTRIBUTE_BYTES_MAX));
+    }
+    Ok(())
+}
+
+/// A message inside a [`Batch`](super::Batch), read in place.
+#[derive(Clone, Copy, Debug)]
+pub struct MessageView<'a> {
+    /// The id that its producer gave it.
+    pub id: MessageId,
+    /// When its producer made it, by the producer's clock.
+    pub born_at: Timestamp,
+    /// The body.
+    pub body: &'a [u8],
+    attributes: &'a [u8],
+}
+
+impl<'a> MessageView<'a> {
+    #[inline]
+    pub(super) fn read(input: &mut Reader<'a>) -> Result<Self, Malformed> {
+        let ((body, attributes), (id, born_at)): ((u32, u32), _) = input.read()?;
+        let attributes = input.take(attributes as usize)?;
+        Ok(Self { id, born_at, attributes, body: input.take(body as usize)? })
+    }
+
+    /// Checks what [`Self::read`] leaves unread.
+    #[inline]
+    pub(super) fn validate(&self) -> Result<(), Malformed> {
+        check_sizes(self.body.len(), self.attributes.len())?;
+        let mut input = Reader::new(self.attributes);
+        while !input.rest().is_empty() {
+            let (kind, text) = read_attribute(&mut input)?;
+            if kind <= PROPERTY_VALUE {
+                str::from_utf8(text).map_err(|_| Malformed::NotUtf8)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The bytes that the message takes in its batch.
+    #[inline]
+    pub fn encoded_len(&self) -> usize {
+        HEADER_BYTES + self.attributes.len() + self.body.len()
+    }
+
+    /// The tag.
+    #[inline]
+    pub fn tag(&self) -> Option<&'a str> {
+        self.texts(TAG).next()
+    }
+
+    /// The keys, in order.
+    pub fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.texts(KEY)
+    }
+
+    /// The properties, in order.
+    pub fn properties(&self) -> impl Iterator<Item = (&'a str, &'a str)> + use<'a> {
+        self.texts(PROPERTY_NAME).zip(self.texts(PROPERTY_VALUE))
+    }
+
+    #[inline]
+    fn texts(&self, wanted: u8) -> impl Iterator<Item = &'a str> + use<'a> {
+        let mut input = Reader::new(self.attributes);
+        std::iter::from_fn(
+            move || if input.rest().is_empty() { None } else { read_attribute(&mut input).ok() },
+        )
+        .filter(move |(kind, _)| *kind == wanted)
+        .filter_map(|(_, text)| str::from_utf8(text).ok())
+    }
+}
+
+#[inline]
+fn read_attribute<'a>(input: &mut Reader<'a>) -> Result<(u8, &'a [u8]), Malformed> {
+    let (kind, length): (u8, u16) = input.read()?;
+    Ok((kind, input.take(length.into())?))
+}

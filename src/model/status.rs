@@ -1,0 +1,202 @@
+//! What a broker's operations answer with, whichever protocol asked.
+
+use super::codec::encoded;
+use super::{Error, ErrorCode, Name, StoredBatch, Timestamp, TopicId};
+use serde::Serialize;
+use std::{fmt, str::FromStr};
+
+encoded! {
+    /// A topic.
+    #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+    pub struct Topic {
+        /// Tells it from earlier and later topics of the same name.
+        pub id: TopicId,
+        /// Its name.
+        pub name: Name,
+        /// How many queues it has.
+        pub queues: u32,
+    }
+
+    /// The offsets that one queue holds.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+    pub struct QueueRange {
+        /// The offset of the oldest message.
+        pub start: u64,
+        /// The offset after the newest message.
+        pub end: u64,
+    }
+
+    /// A topic and what it holds.
+    #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+    pub struct TopicStatus {
+        /// The topic.
+        pub topic: Topic,
+        /// One range for each queue, in order.
+        pub ranges: Vec<QueueRange>,
+    }
+
+    /// A place in one queue of a topic.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+    pub struct QueueOffset {
+        /// The queue's number.
+        pub queue: u32,
+        /// The offset of the next message to read.
+        pub offset: u64,
+    }
+
+    /// Where a group reads a topic from.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub struct Subscription {
+        /// Whether the group had read the topic before, so that its stored progress applies.
+        pub resumed: bool,
+        /// One offset for each queue, in order.
+        pub offsets: Vec<u64>,
+    }
+
+    /// A group's progress in one queue.
+    #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+    pub struct GroupQueue {
+        /// The queue's topic.
+        pub topic: Name,
+        /// The queue's number.
+        pub queue: u32,
+        /// The offset of the next message that the group will read.
+        pub offset: u64,
+        /// The offset after the queue's newest message.
+        pub end: u64,
+    }
+
+    /// A group's progress in every queue of the topics that it reads.
+    #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+    pub struct GroupStatus {
+        /// The group's name.
+        pub name: Name,
+        /// Sorted by topic, then queue.
+        pub queues: Vec<GroupQueue>,
+    }
+
+    /// The acknowledgement of a batch.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Appended {
+        /// The offset of its first message. The rest follow it.
+        pub first_offset: u64,
+        /// How many queues the topic has now.
+        pub queues: u32,
+    }
+
+    /// Messages read from one queue.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub struct Fetched {
+        /// Where the next fetch should start.
+        pub next_offset: u64,
+        /// The offset after the queue's newest message.
+        pub end_offset: u64,
+        /// How many queues the topic has now.
+        pub queues: u32,
+        /// The messages, in order. Empty if the wait ran out.
+        pub batches: Vec<StoredBatch>,
+    }
+
+    /// When a commit starts, and what an acknowledgement means.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub enum FlushMode {
+        /// On stable storage. A commit gathers for at most one recent sync time.
+        #[default]
+        Group = 0,
+        /// On stable storage. A commit gathers for the whole flush window.
+        Window = 1,
+        /// On stable storage. A commit starts as soon as the disk is free.
+        Sync = 2,
+        /// Written to the device, and synced within 500 ms: survives a killed process, not a power cut.
+        Async = 3,
+        /// On stable storage, with a sync for each request: the baseline that group commit is measured against.
+        PerRequest = 4,
+    }
+
+    /// The log writer's work since the broker started.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+    pub struct LogCounters {
+        /// Messages committed.
+        pub messages: u64,
+        /// Frames written.
+        pub frames: u64,
+        /// Times that the log was made durable.
+        pub syncs: u64,
+        /// Bytes written, padding included.
+        pub bytes: u64,
+    }
+
+    /// A running broker.
+    #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+    pub struct BrokerStatus {
+        /// Its release.
+        pub version: String,
+        /// When it started.
+        pub started_at: Timestamp,
+        /// Its flush mode.
+        pub flush: FlushMode,
+        /// Its number of shards.
+        pub shards: u32,
+        /// Its log writer's work.
+        pub log: LogCounters,
+    }
+}
+
+impl GroupQueue {
+    /// The messages that the group has yet to read here.
+    pub fn lag(&self) -> u64 {
+        self.end.saturating_sub(self.offset)
+    }
+}
+
+impl GroupStatus {
+    /// The messages that the group has yet to read.
+    pub fn lag(&self) -> u64 {
+        self.queues.iter().map(GroupQueue::lag).sum()
+    }
+}
+
+impl FlushMode {
+    /// Every mode.
+    pub const ALL: [Self; 5] = [Self::Group, Self::Window, Self::Sync, Self::Async, Self::PerRequest];
+
+    /// The name in flags, files and reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Group => "group",
+            Self::Window => "window",
+            Self::Sync => "sync",
+            Self::Async => "async",
+            Self::PerRequest => "per-request",
+        }
+    }
+}
+
+impl fmt::Display for FlushMode {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for FlushMode {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::ALL.into_iter().find(|mode| mode.name().eq_ignore_ascii_case(text.trim())).ok_or_else(|| {
+            let names = Self::ALL.map(Self::name).join(", ");
+            Error::new(ErrorCode::Invalid, format!("{text:?} is not a flush mode: use one of {names}"))
+        })
+    }
+}
+
+impl Serialize for FlushMode {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for FlushMode {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+    }
+}
