@@ -1,1 +1,51 @@
-//! The client.
+//! The Rust client: async on any runtime, with a twin in [`blocking`].
+//!
+//! Start at [`Client`], which reconnects and retries, and makes [`Producer`]s and consumers.
+//! [`Connection`] is the bare pipelined protocol beneath it, for programs that drive their own I/O.
+//!
+//! ```no_run
+//! use ringmq::{client::Client, model::Message};
+//!
+//! # async fn run() -> ringmq::model::Result<()> {
+//! let client = Client::connect("127.0.0.1:7600").await?;
+//! let producer = client.producer("orders").open().await?;
+//! producer.send(Message::new("2 apples").key("order-17")).await?;
+//!
+//! let mut consumer = client.consumer("orders").group("billing").by_offset().await?;
+//! while let Some(message) = consumer.receive().await? {
+//!     println!("{:?}", message.body());
+//!     consumer.commit().await?;
+//! }
+//! # Ok(())
+//! # }
+//! ```
+
+/// The value in the reply that a request should get, or an error for any other reply.
+macro_rules! expect_reply {
+    ($reply:expr, Done) => {
+        match $reply {
+            $crate::wire::Reply::Done => Ok(()),
+            other => Err($crate::client::connection::refusal(other)),
+        }
+    };
+    ($reply:expr, $variant:ident) => {
+        match $reply {
+            $crate::wire::Reply::$variant(value) => Ok(value),
+            other => Err($crate::client::connection::refusal(other)),
+        }
+    };
+}
+
+mod admin;
+pub mod blocking;
+mod connection;
+mod consumer;
+mod driver;
+mod handle;
+mod link;
+mod producer;
+
+pub use connection::Connection;
+pub use consumer::{ConsumerBuilder, OffsetConsumer, Received, ReceivedBatch};
+pub use handle::{Client, ClientOptions};
+pub use producer::{Delivery, Producer, ProducerBuilder, Receipt};

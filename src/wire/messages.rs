@@ -25,7 +25,7 @@ encoded! {
         pub queue: u32,
         /// The first offset wanted. One past the queue's end is corrected to the end.
         pub offset: u64,
-        /// The most messages to return.
+        /// The most messages to return. With 0, the fetch still waits for one, and reports the queue's end.
         pub messages_max: u32,
         /// The most bytes to return, unless the first message alone is larger.
         pub bytes_max: u32,

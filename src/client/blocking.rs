@@ -1,0 +1,140 @@
+//! The client for programs without an async runtime. Each call blocks on its async twin.
+
+use super::{ClientOptions, ConsumerBuilder, ProducerBuilder, Receipt, Received, ReceivedBatch};
+use crate::model::{
+    BrokerStatus, GroupStatus, Message, Name, QueueOffset, Result, Start, Topic, TopicStatus,
+};
+use async_io::Timer;
+use futures_lite::{FutureExt, future::block_on};
+use std::{borrow::Borrow, task::Poll, time::Duration};
+
+/// Declares methods that block on the methods of the same name in the wrapped type.
+macro_rules! twins {
+    ($twin:ident: $(fn $name:ident($this:ty $(, $argument:ident: $type:ty)*) -> $output:ty;)*) => {$(
+        #[doc = concat!("See [`", stringify!($name), "`](super::", stringify!($twin), "::", stringify!($name), ").")]
+        pub fn $name(self: $this, $($argument: $type),*) -> Result<$output> {
+            block_on(self.0.$name($($argument),*))
+        }
+    )*};
+}
+
+/// The blocking twin of [`super::Client`].
+#[derive(Clone, Debug)]
+pub struct Client(super::Client);
+
+impl Client {
+    /// See [`connect`](super::Client::connect).
+    pub fn connect(addr: impl AsRef<str>) -> Result<Self> {
+        block_on(super::Client::connect(addr)).map(Self)
+    }
+
+    /// See [`connect_with`](super::Client::connect_with).
+    pub fn connect_with(addr: impl AsRef<str>, options: ClientOptions) -> Result<Self> {
+        block_on(super::Client::connect_with(addr, options)).map(Self)
+    }
+
+    /// Starts to set up a producer for `topic`.
+    pub fn producer(&self, topic: impl AsRef<str>) -> ProducerBuilder<Self> {
+        ProducerBuilder::new(self.clone(), topic.as_ref())
+    }
+
+    /// Starts to set up a consumer of `topic`.
+    pub fn consumer(&self, topic: impl AsRef<str>) -> ConsumerBuilder<Self> {
+        ConsumerBuilder::new(self.clone(), topic.as_ref())
+    }
+
+    twins! { Client:
+        fn create_topic(&Self, name: &str, queues: Option<u32>) -> Topic;
+        fn topic(&Self, name: &str) -> TopicStatus;
+        fn topics(&Self) -> Vec<Topic>;
+        fn grow_topic(&Self, name: &str, queues: u32) -> Topic;
+        fn delete_topic(&Self, name: &str) -> ();
+        fn group(&Self, name: &str) -> GroupStatus;
+        fn groups(&Self) -> Vec<Name>;
+        fn reset_group(&Self, name: &str, topic: &str, start: Start) -> Vec<u64>;
+        fn delete_group(&Self, name: &str) -> ();
+        fn status(&Self) -> BrokerStatus;
+    }
+}
+
+impl From<super::Client> for Client {
+    fn from(client: super::Client) -> Self {
+        Self(client)
+    }
+}
+
+impl ProducerBuilder<Client> {
+    /// Finds or creates the topic, and returns the producer.
+    pub fn open(self) -> Result<Producer> {
+        block_on(self.open_on(&self.client.0)).map(Producer)
+    }
+}
+
+impl ConsumerBuilder<Client> {
+    /// Opens a consumer that reads every queue in order, and commits offsets.
+    pub fn by_offset(self) -> Result<OffsetConsumer> {
+        block_on(self.by_offset_on(&self.client.0)).map(OffsetConsumer)
+    }
+}
+
+/// The blocking twin of [`super::Producer`].
+#[derive(Clone, Debug)]
+pub struct Producer(super::Producer);
+
+impl Producer {
+    /// See [`enqueue`](super::Producer::enqueue).
+    #[inline]
+    pub fn enqueue(&self, message: impl Borrow<Message>) -> Result<Delivery> {
+        block_on(self.0.enqueue(message)).map(Delivery)
+    }
+
+    twins! { Producer:
+        fn send(&Self, message: impl Borrow<Message>) -> Receipt;
+        fn send_batch(&Self, messages: &[Message]) -> Vec<Receipt>;
+        fn flush(&Self) -> ();
+    }
+}
+
+/// The blocking twin of [`super::Delivery`].
+#[derive(Debug)]
+pub struct Delivery(super::Delivery);
+
+impl Delivery {
+    /// Waits until the message has settled.
+    pub fn wait(self) -> Result<Receipt> {
+        block_on(self.0)
+    }
+
+    /// How the message ended, or `None` while it is under way.
+    #[inline]
+    pub fn result(&self) -> Option<Result<Receipt>> {
+        self.0.result()
+    }
+}
+
+/// The blocking twin of [`super::OffsetConsumer`].
+#[derive(Debug)]
+pub struct OffsetConsumer(super::OffsetConsumer);
+
+impl OffsetConsumer {
+    /// See [`resumed`](super::OffsetConsumer::resumed).
+    pub fn resumed(&self) -> bool {
+        self.0.resumed()
+    }
+
+    /// As [`Self::receive`], but `Pending` if nothing comes within `timeout`.
+    pub fn receive_timeout(&mut self, timeout: Duration) -> Result<Poll<Option<Received>>> {
+        let received = async { self.0.receive().await.map(Poll::Ready) };
+        block_on(received.or(async {
+            Timer::after(timeout).await;
+            Ok(Poll::Pending)
+        }))
+    }
+
+    twins! { OffsetConsumer:
+        fn receive(&mut Self) -> Option<Received>;
+        fn receive_batch(&mut Self, messages_max: u32) -> Option<ReceivedBatch>;
+        fn commit(&mut Self) -> ();
+        fn commit_offsets(&Self, offsets: &[QueueOffset]) -> ();
+    }
+}

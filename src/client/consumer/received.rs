@@ -1,0 +1,65 @@
+//! Messages as a consumer hands them out. They share the buffer that the socket was read into.
+
+use crate::model::{Batch, MessageView, QueueOffset, Timestamp};
+use bytes::Bytes;
+
+/// One or more messages at consecutive offsets of one queue.
+#[derive(Clone, Debug)]
+pub struct ReceivedBatch {
+    /// The queue.
+    pub queue: u32,
+    /// The offset of the first message.
+    pub first_offset: u64,
+    /// When the broker took them.
+    pub stored_at: Timestamp,
+    /// The messages.
+    pub messages: Batch,
+}
+
+impl ReceivedBatch {
+    /// Each message, with its offset.
+    pub fn iter(&self) -> impl Iterator<Item = (u64, MessageView<'_>)> {
+        (self.first_offset..).zip(self.messages.iter())
+    }
+
+    /// What to commit once these are processed.
+    pub fn progress(&self) -> QueueOffset {
+        QueueOffset { queue: self.queue, offset: self.first_offset + u64::from(self.messages.count()) }
+    }
+}
+
+/// One message.
+#[derive(Clone, Debug)]
+pub struct Received(pub(super) ReceivedBatch);
+
+impl Received {
+    /// Its id, birth time, tag, keys, properties and body.
+    pub fn message(&self) -> MessageView<'_> {
+        self.0.messages.iter().next().expect("a received batch is never empty")
+    }
+
+    /// Its body, without a copy.
+    pub fn body(&self) -> Bytes {
+        self.0.messages.bytes().slice_ref(self.message().body)
+    }
+
+    /// Its queue.
+    pub fn queue(&self) -> u32 {
+        self.0.queue
+    }
+
+    /// Its offset in that queue.
+    pub fn offset(&self) -> u64 {
+        self.0.first_offset
+    }
+
+    /// When the broker took it.
+    pub fn stored_at(&self) -> Timestamp {
+        self.0.stored_at
+    }
+
+    /// What to commit once it, and all before it in its queue, are processed.
+    pub fn progress(&self) -> QueueOffset {
+        self.0.progress()
+    }
+}

@@ -1,0 +1,310 @@
+//! A producer's buffer: routes messages, gathers them into batches, and decides when each batch goes.
+//!
+//! There is no linger timer. A batch goes as soon as its queue has few others outstanding, and else
+//! gathers until one of those is answered or it is full. No I/O here: the driver carries the requests.
+
+use super::builder::Options;
+use super::delivery::{Completion, Delivery};
+use super::stream::{Settled, Stream, Ticket};
+use crate::model::limits::BATCH_BYTES_MAX;
+use crate::model::{
+    BatchBuilder, Error, ErrorCode, Message, MessageId, Name, Outcome, Result, Timestamp, Topic,
+    queue_for_key,
+};
+use crate::wire::{Reply, Request};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// With this many batches outstanding for a queue, its next one waits to be full. Two, so that one can
+/// travel while the broker commits the other.
+const GATHER_FROM: usize = 2;
+/// The pause after a refusal that may pass, so that the retries are not spent in an instant.
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// What a request was sent for.
+#[derive(Clone, Copy)]
+pub enum Errand {
+    Batch { queue: u32, serial: u64 },
+    Lookup,
+}
+
+pub struct Outbox {
+    topic: Name,
+    options: Options,
+    deadline: Duration,
+    /// The topic's size, as last heard.
+    queues: u32,
+    /// One for each queue that the topic has or had.
+    lanes: Vec<Lane>,
+    /// The lanes with unsettled batches.
+    busy: BTreeSet<u32>,
+    /// Where messages without a key go, until the batch there is sealed.
+    sticky: u32,
+    /// By serial.
+    unsettled: BTreeMap<u64, Unsettled>,
+    next_serial: u64,
+    /// The serial of the first batch that was routed by the present number of queues.
+    barrier: u64,
+    next_id: u128,
+    bytes: usize,
+    lookup: Lookup,
+    paused_until: Option<Instant>,
+    first_failure: Option<Error>,
+    /// Whether a batch was begun or filled since the last dispatch.
+    pub(super) has_news: bool,
+    /// Batches that have settled, and have yet to be announced.
+    pub(super) completed: Vec<Arc<Completion>>,
+}
+
+#[derive(Default)]
+struct Lane {
+    gathering: Option<Gathering>,
+    stream: Stream,
+    /// The size of the last batch, as a guess at the next.
+    batch_bytes: usize,
+}
+
+struct Gathering {
+    ticket: Ticket,
+    builder: BatchBuilder,
+    completion: Arc<Completion>,
+}
+
+struct Unsettled {
+    completion: Arc<Completion>,
+    /// 0 until it is sealed.
+    bytes: usize,
+}
+
+#[derive(PartialEq)]
+enum Lookup {
+    Done,
+    Due,
+    Sent,
+}
+
+impl Outbox {
+    pub(super) fn new(topic: Topic, options: Options, deadline: Duration) -> Self {
+        let mut outbox = Self {
+            topic: topic.name,
+            options,
+            deadline,
+            queues: 0,
+            lanes: Vec::new(),
+            busy: BTreeSet::new(),
+            sticky: 0,
+            unsettled: BTreeMap::new(),
+            next_serial: 0,
+            barrier: 0,
+            next_id: u128::from(super::unguessable()) << 64,
+            bytes: 0,
+            lookup: Lookup::Done,
+            paused_until: None,
+            first_failure: None,
+            has_news: false,
+            completed: Vec::new(),
+        };
+        outbox.resize(topic.queues);
+        outbox
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.unsettled.is_empty()
+    }
+
+    /// Any room admits any message, so that small ones cannot starve a large one.
+    pub(super) fn has_room(&self) -> bool {
+        self.bytes < self.options.buffer_bytes
+    }
+
+    /// One for each batch that has not settled.
+    pub(super) fn completions(&self) -> Vec<Arc<Completion>> {
+        self.unsettled.values().map(|batch| batch.completion.clone()).collect()
+    }
+
+    pub(super) fn take_failure(&mut self) -> Option<Error> {
+        self.first_failure.take()
+    }
+
+    /// Adds `messages`, of which there is at least one, to one batch. Returns the first one's delivery.
+    #[inline]
+    pub(super) fn add(&mut self, messages: &[Message], born_at: Timestamp) -> Result<Delivery> {
+        let bytes = messages.iter().map(Message::encoded_len).sum::<Result<usize>>()?;
+        if bytes > BATCH_BYTES_MAX {
+            return Err(Error::over_limit("bytes in a batch", bytes, BATCH_BYTES_MAX));
+        }
+        let chosen = self.chosen_queue(messages)?;
+        let queue = loop {
+            let queue = chosen.unwrap_or(self.sticky);
+            match &self.lanes[queue as usize].gathering {
+                Some(batch) if batch.builder.encoded_len() + bytes <= self.options.batch_bytes => {
+                    break queue;
+                }
+                Some(_) => self.seal(queue),
+                None => {
+                    self.begin_batch(queue, bytes);
+                    break queue;
+                }
+            }
+        };
+        let batch = self.lanes[queue as usize].gathering.as_mut().expect("a batch was found or begun");
+        let first =
+            Delivery::new(MessageId(self.next_id), queue, batch.builder.count(), batch.completion.clone());
+        for message in messages {
+            batch.builder.push(message, MessageId(self.next_id), born_at).expect("its size was checked");
+            self.next_id += 1;
+        }
+        self.bytes += bytes;
+        if batch.builder.encoded_len() >= self.options.batch_bytes {
+            self.seal(queue);
+        }
+        Ok(first)
+    }
+
+    /// Hands `send` every request that may go now, with its deadline.
+    pub fn dispatch(&mut self, now: Instant, mut send: impl FnMut(&Request, Instant, Errand)) {
+        let Some(&oldest_serial) = self.unsettled.keys().next() else { return };
+        if self.paused_until.is_some_and(|until| now < until) {
+            return;
+        }
+        if self.lookup == Lookup::Due {
+            self.lookup = Lookup::Sent;
+            send(&self.options.lookup(self.topic.clone()), now + self.deadline, Errand::Lookup);
+        }
+        if self.lookup != Lookup::Done {
+            return;
+        }
+        self.each_busy_lane(|outbox, queue| {
+            if outbox.lanes[queue as usize].stream.len() < GATHER_FROM {
+                outbox.seal(queue);
+            }
+            let stream = &mut outbox.lanes[queue as usize].stream;
+            while let Some((ticket, sequence, batch)) = stream.next_send(oldest_serial) {
+                let request = Request::Send { topic: outbox.topic.clone(), queue, sequence, batch };
+                send(&request, ticket.deadline, Errand::Batch { queue, serial: ticket.serial });
+            }
+        });
+        self.has_news = false;
+    }
+
+    pub fn on_answer(&mut self, errand: Errand, answer: Result<Reply>, now: Instant) {
+        let Errand::Batch { queue, serial } = errand else { return self.on_lookup(answer) };
+        let appended = answer.and_then(|reply| expect_reply!(reply, Appended));
+        match &appended {
+            Ok(appended) if appended.queues > self.queues => self.resize(appended.queues),
+            Ok(_) => {}
+            Err(error) => self.on_send_error(error, now),
+        }
+        let mut settled = Vec::new();
+        let offset = appended.map(|appended| appended.first_offset);
+        self.lanes[queue as usize].stream.on_answer(serial, offset, self.options.retries, now, &mut settled);
+        self.settle(settled);
+    }
+
+    /// Fails with `cause` the overdue batches that are not in flight.
+    pub fn expire(&mut self, now: Instant, cause: &Error) {
+        let mut settled = Vec::new();
+        self.each_busy_lane(|outbox, queue| {
+            if outbox.lanes[queue as usize].gathering.as_ref().is_some_and(|it| it.ticket.deadline <= now) {
+                outbox.seal(queue);
+            }
+            outbox.lanes[queue as usize].stream.expire(now, cause, &mut settled);
+        });
+        self.settle(settled);
+    }
+
+    /// The queue that keys or settings pick, if any.
+    #[inline]
+    fn chosen_queue(&self, messages: &[Message]) -> Result<Option<u32>> {
+        let keys = messages.iter().filter_map(|message| message.keys.first());
+        let mut picks = keys.map(|key| queue_for_key(key, self.queues));
+        let Some(queue) = picks.next() else { return Ok(self.options.queue) };
+        if picks.any(|other| other != queue) {
+            let message = "the keys in a batch pick different queues: send such messages one by one";
+            return Err(Error::new(ErrorCode::Invalid, message));
+        }
+        Ok(Some(queue))
+    }
+
+    fn begin_batch(&mut self, queue: u32, bytes: usize) {
+        let (serial, deadline) = (self.next_serial, Instant::now() + self.deadline);
+        let (lane, completion) = (&mut self.lanes[queue as usize], Arc::<Completion>::default());
+        let mut builder = BatchBuilder::default();
+        builder.reserve(bytes.max(lane.batch_bytes.min(self.options.batch_bytes)));
+        self.unsettled.insert(serial, Unsettled { completion: completion.clone(), bytes: 0 });
+        let ticket = Ticket { serial, barrier: self.barrier, deadline };
+        lane.gathering = Some(Gathering { ticket, builder, completion });
+        self.busy.insert(queue);
+        self.next_serial += 1;
+        self.has_news = true;
+    }
+
+    /// Ends the batch that is gathering for `queue`, if there is one.
+    fn seal(&mut self, queue: u32) {
+        let lane = &mut self.lanes[queue as usize];
+        let Some(Gathering { ticket, mut builder, .. }) = lane.gathering.take() else { return };
+        lane.batch_bytes = builder.encoded_len();
+        self.unsettled.entry(ticket.serial).and_modify(|batch| batch.bytes = lane.batch_bytes);
+        lane.stream.push(ticket, builder.finish());
+        if queue == self.sticky {
+            self.sticky = (queue + 1) % self.queues;
+        }
+        self.has_news = true;
+    }
+
+    /// Visits the busy lanes, and forgets those that have fallen idle.
+    fn each_busy_lane(&mut self, mut visit: impl FnMut(&mut Self, u32)) {
+        let mut busy = std::mem::take(&mut self.busy);
+        busy.retain(|&queue| {
+            visit(self, queue);
+            let lane = &self.lanes[queue as usize];
+            lane.gathering.is_some() || lane.stream.len() > 0
+        });
+        self.busy = busy;
+    }
+
+    /// Keys move with the number of queues, so what is routed from now on waits for all that came before.
+    fn resize(&mut self, queues: u32) {
+        self.each_busy_lane(Self::seal);
+        self.barrier = self.next_serial;
+        self.queues = queues.max(1);
+        self.lanes.resize_with(self.lanes.len().max(self.queues as usize), Lane::default);
+        self.sticky = fastrand::u32(..self.queues);
+    }
+
+    fn on_send_error(&mut self, error: &Error, now: Instant) {
+        match error.code() {
+            ErrorCode::UnknownTopic | ErrorCode::UnknownQueue if self.lookup == Lookup::Done => {
+                self.lookup = Lookup::Due;
+            }
+            ErrorCode::Stopping => {}
+            _ if error.is_transient() && error.outcome() == Outcome::NotStored => {
+                self.paused_until = Some(now + RETRY_PAUSE);
+            }
+            _ => {}
+        }
+    }
+
+    fn on_lookup(&mut self, answer: Result<Reply>) {
+        self.lookup = Lookup::Done;
+        // If it failed, the next send is refused again, which spends a retry and asks for another.
+        if let Ok(topic) = answer.and_then(Options::looked_up)
+            && topic.queues != self.queues
+        {
+            self.resize(topic.queues);
+        }
+    }
+
+    fn settle(&mut self, settled: Vec<Settled>) {
+        for (serial, result) in settled {
+            let batch = self.unsettled.remove(&serial).expect("a batch settles once");
+            self.bytes -= batch.bytes;
+            if let Err(error) = &result {
+                self.first_failure.get_or_insert_with(|| error.clone());
+            }
+            batch.completion.settle(result);
+            self.completed.push(batch.completion);
+        }
+    }
+}
