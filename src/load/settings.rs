@@ -1,0 +1,222 @@
+//! What a run does: its workload, shape and length, with their defaults and limits.
+
+use super::{Error, Result};
+use crate::model::limits::{BATCH_BYTES_MAX, BODY_BYTES_MAX, STREAM_SENDS_MAX, TOPIC_QUEUES_MAX, TOPICS_MAX};
+use crate::model::{Message, Name};
+use serde::{Deserialize, Serialize};
+use std::{fmt, ops::RangeInclusive, time::Duration};
+
+const SEND_BYTES_DEFAULT: u64 = 128 << 10;
+const FETCH_BYTES_DEFAULT: u64 = 1 << 20;
+const IN_FLIGHT_BYTES_DEFAULT: u64 = 8 << 20;
+/// Up to this rate, a paced run sends each message alone unless told otherwise.
+const REQUESTS_PER_SECOND_DEFAULT_MAX: u64 = 100_000;
+
+const IN_FLIGHT_BYTES_MAX: u64 = 4 << 30;
+const CONNECTIONS_MAX: u64 = u16::MAX as u64;
+const THREADS_MAX: u64 = 1024;
+const QUEUES_MAX: u64 = 1_000_000;
+const RATE_MAX: u64 = 1_000_000_000;
+pub(super) const PERIOD_MAX: Duration = Duration::from_hours(7 * 24);
+
+/// What is sent or read, and so what latency means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Workload {
+    /// Sends, timed to their acknowledgement.
+    Produce,
+    /// Fetches from a backlog, timed to their reply.
+    Consume,
+    /// Sends, timed to their arrival at a consumer, which verifies them.
+    Flow,
+}
+
+impl fmt::Display for Workload {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Everything that shapes a run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settings {
+    /// What to do.
+    pub workload: Workload,
+    /// The bytes in a message body.
+    pub size: u64,
+    /// The messages in a request.
+    pub batch: u32,
+    /// The connections that send, or read a backlog. A flow has as many again that receive.
+    pub connections: u32,
+    /// The most unanswered requests on one connection.
+    pub in_flight: u32,
+    /// The topics to spread over.
+    pub topics: u32,
+    /// The queues in each topic, if not the broker's default.
+    pub queues: Option<u32>,
+    /// The threads that share the connections.
+    pub threads: u32,
+    /// How long to measure.
+    #[serde(with = "humantime_serde")]
+    pub duration: Duration,
+    /// How long to run before measuring.
+    #[serde(with = "humantime_serde")]
+    pub warmup: Duration,
+    /// Messages a second over all connections. Without it, each reply releases the next request.
+    pub rate: Option<u64>,
+    /// The most bytes of messages to send. For [`Workload::Consume`], the backlog to fill if there is none.
+    pub data_bytes_max: Option<u64>,
+    /// How long the broker may be silent.
+    #[serde(with = "humantime_serde")]
+    pub timeout: Duration,
+}
+
+impl Settings {
+    /// Sets `batch` and `in_flight`: as given, or else to what suits the other settings.
+    #[must_use]
+    pub fn with_requests(mut self, batch: Option<u32>, in_flight: Option<u32>) -> Self {
+        self.batch = batch.unwrap_or_else(|| {
+            let bytes = match self.workload {
+                Workload::Consume => FETCH_BYTES_DEFAULT,
+                Workload::Produce | Workload::Flow => SEND_BYTES_DEFAULT,
+            };
+            let needed = self.rate.map_or(u64::MAX, |rate| rate.div_ceil(REQUESTS_PER_SECOND_DEFAULT_MAX));
+            (bytes / self.message_bytes()).min(needed).max(1) as u32
+        });
+        self.in_flight = in_flight.unwrap_or_else(|| {
+            let round_bytes = self.request_bytes().saturating_mul(self.connections.into());
+            (IN_FLIGHT_BYTES_DEFAULT / round_bytes.max(1)).clamp(2, STREAM_SENDS_MAX as u64) as u32
+        });
+        self
+    }
+
+    /// Refuses settings that are out of range, naming the flag, its value and the limit.
+    pub fn check(&self) -> Result<()> {
+        let queues = u64::from(self.queues.unwrap_or(1));
+        within("--size", self.size, 0..=BODY_BYTES_MAX as u64)?;
+        within(
+            "--batch, at this --size,",
+            self.batch.into(),
+            1..=BATCH_BYTES_MAX as u64 / self.message_bytes(),
+        )?;
+        within("--connections", self.connections.into(), 1..=CONNECTIONS_MAX)?;
+        within("--in-flight", self.in_flight.into(), 1..=STREAM_SENDS_MAX as u64)?;
+        within("--topics", self.topics.into(), 1..=TOPICS_MAX as u64)?;
+        within("--queues", queues, 1..=TOPIC_QUEUES_MAX.into())?;
+        within("--topics times --queues", u64::from(self.topics) * queues, 1..=QUEUES_MAX)?;
+        within("--threads", self.threads.into(), 1..=THREADS_MAX)?;
+        within("--rate", self.rate.unwrap_or(1), 1..=RATE_MAX)?;
+        within(
+            "the bytes in flight (--size times --batch times --in-flight times --connections)",
+            self.request_bytes() * u64::from(self.in_flight) * u64::from(self.connections),
+            1..=IN_FLIGHT_BYTES_MAX,
+        )?;
+        if self.data_bytes_max == Some(0) {
+            return Err(Error::Settings("the amount of data to send must be more than 0 bytes".into()));
+        }
+        period_within("--duration", self.duration, Duration::from_millis(1))?;
+        period_within("--warmup", self.warmup, Duration::ZERO)?;
+        period_within("--timeout", self.timeout, Duration::from_millis(100))
+    }
+
+    /// The name of one of the run's topics. It holds their shape, so that a run never inherits another
+    /// run's queue count, nor reads a backlog of another size.
+    pub(super) fn topic_name(&self, number: u32) -> Result<Name> {
+        let queues = self.queues.map(|queues| format!("-{queues}q")).unwrap_or_default();
+        Ok(format!("ringmq-bench-{}B{queues}-{number}", self.size).parse()?)
+    }
+
+    /// The most messages that the run may send.
+    pub(super) fn messages_max(&self) -> Option<u64> {
+        Some(self.data_bytes_max?.div_ceil(self.message_bytes()))
+    }
+
+    /// The time between one request of a paced run and the next.
+    pub(super) fn request_interval(&self) -> Duration {
+        self.rate.map_or(Duration::ZERO, |rate| Duration::from_secs_f64(f64::from(self.batch) / rate as f64))
+    }
+
+    pub(super) fn request_bytes(&self) -> u64 {
+        self.message_bytes().saturating_mul(self.batch.into())
+    }
+
+    fn message_bytes(&self) -> u64 {
+        let header = Message::default().encoded_len().expect("an empty message breaks no limit");
+        self.size.saturating_add(header as u64)
+    }
+}
+
+fn within(what: &str, value: u64, range: RangeInclusive<u64>) -> Result<()> {
+    if range.contains(&value) {
+        return Ok(());
+    }
+    Err(Error::Settings(format!("{what} must be from {} to {}, not {value}", range.start(), range.end())))
+}
+
+fn period_within(flag: &str, value: Duration, least: Duration) -> Result<()> {
+    if (least..=PERIOD_MAX).contains(&value) {
+        return Ok(());
+    }
+    let [least, most, value] = [least, PERIOD_MAX, value].map(humantime::format_duration);
+    Err(Error::Settings(format!("{flag} must be from {least} to {most}, not {value}")))
+}
+
+#[cfg(test)]
+impl Settings {
+    pub(super) fn example() -> Self {
+        Self {
+            workload: Workload::Produce,
+            size: 992,
+            batch: 10,
+            connections: 1,
+            in_flight: 4,
+            topics: 1,
+            queues: None,
+            threads: 1,
+            duration: Duration::from_secs(2),
+            warmup: Duration::from_secs(1),
+            rate: None,
+            data_bytes_max: None,
+            timeout: Duration::from_secs(10),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn default_requests_follow_size_and_rate() {
+        let requests = |size, rate| {
+            let settings = Settings { size, rate, ..Settings::example() }.with_requests(None, None);
+            settings.check().unwrap();
+            (settings.batch, settings.in_flight)
+        };
+        assert_eq!(requests(992, None), (128, 64));
+        assert_eq!(requests(0, None), (4096, 64));
+        assert_eq!(requests(4 << 20, None), (1, 2));
+        assert_eq!(requests(992, Some(10_000)), (1, 4096));
+        assert_eq!(requests(992, Some(800_000)), (8, 1024));
+    }
+
+    #[test]
+    fn a_refusal_names_its_flag() {
+        let example = Settings::example;
+        for (flag, settings) in [
+            ("--size", Settings { size: u64::MAX, ..example() }.with_requests(None, None)),
+            ("--batch", example().with_requests(Some(0), None)),
+            ("--batch", example().with_requests(Some(8193), None)),
+            ("--connections", Settings { connections: 0, ..example() }.with_requests(None, None)),
+            ("--in-flight", example().with_requests(None, Some(4097))),
+            ("in flight", example().with_requests(Some(8192), Some(4096))),
+            ("--queues", Settings { queues: Some(0), ..example() }),
+            ("--rate", Settings { rate: Some(0), ..example() }),
+            ("--duration", Settings { duration: Duration::ZERO, ..example() }),
+            ("--warmup", Settings { warmup: Duration::MAX, ..example() }),
+        ] {
+            let error = settings.check().unwrap_err().to_string();
+            assert!(error.contains(flag), "{flag}: {error}");
+        }
+    }
+}
