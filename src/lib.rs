@@ -3,6 +3,18 @@
 pub mod model;
 pub mod wire;
 
+#[cfg(feature = "server")]
+mod store;
+
+#[cfg(feature = "server")]
+mod broker;
+
+#[cfg(feature = "server")]
+mod engine;
+
+#[cfg(feature = "server")]
+pub mod server;
+
 #[cfg(feature = "client")]
 pub mod client;
 

@@ -1,0 +1,161 @@
+//! Which topics and groups exist. Every shard holds a copy, and applies changes in log order.
+
+use crate::model::codec::encoded;
+use crate::model::limits::{GROUPS_MAX, TOPIC_NAME_BYTES_MAX, TOPIC_QUEUES_MAX, TOPICS_MAX};
+use crate::model::{Error, ErrorCode, GroupId, Name, QueueId, Result, Topic, TopicId};
+use crate::store::record::Setting;
+use foldhash::HashMap;
+
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    topics: HashMap<Name, Topic>,
+    topic_names: HashMap<TopicId, Name>,
+    groups: HashMap<Name, GroupId>,
+    group_names: HashMap<GroupId, Name>,
+    /// The highest id so far. Topics and groups draw from one series.
+    last_id: u32,
+    /// How many settings have been applied.
+    version: u64,
+}
+
+encoded! {
+    #[derive(Debug, Default)]
+    pub struct SavedCatalog {
+        settings: Vec<Setting>,
+        last_id: u32,
+        version: u64,
+    }
+}
+
+impl Catalog {
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn topic(&self, name: &Name) -> Result<&Topic> {
+        self.topics
+            .get(name)
+            .ok_or_else(|| Error::new(ErrorCode::UnknownTopic, format!("there is no topic {name}")))
+    }
+
+    /// The topic `name`, if it is still the one that had `id`.
+    pub fn same_topic(&self, id: TopicId, name: &Name) -> Result<&Topic> {
+        Some(self.topic(name)?).filter(|topic| topic.id == id).ok_or_else(|| {
+            Error::new(ErrorCode::UnknownTopic, format!("topic {name} was deleted, and another has its name"))
+        })
+    }
+
+    pub fn topic_by_id(&self, id: TopicId) -> Result<&Topic> {
+        let topic = self.topic_names.get(&id).and_then(|name| self.topics.get(name));
+        topic.ok_or_else(|| Error::new(ErrorCode::UnknownTopic, "the topic was deleted"))
+    }
+
+    pub fn has_topic(&self, id: TopicId) -> bool {
+        self.topic_names.contains_key(&id)
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = &Topic> {
+        self.topics.values()
+    }
+
+    pub fn group(&self, name: &Name) -> Result<GroupId> {
+        let id = self.groups.get(name).copied();
+        id.ok_or_else(|| Error::new(ErrorCode::UnknownGroup, format!("there is no group {name}")))
+    }
+
+    pub fn has_group(&self, id: GroupId) -> bool {
+        self.group_names.contains_key(&id)
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = &Name> {
+        self.groups.keys()
+    }
+
+    /// The setting that makes the topic, or none if `exist_ok` and it exists.
+    pub fn create_topic(&self, name: Name, queues: u32, exist_ok: bool) -> Result<Option<Setting>> {
+        if let Some(topic) = self.topics.get(&name) {
+            let message = format!("topic {name} exists, with {} queues", topic.queues);
+            return if exist_ok { Ok(None) } else { Err(Error::new(ErrorCode::TopicExists, message)) };
+        }
+        within("bytes in a topic's name", name.as_str().len(), TOPIC_NAME_BYTES_MAX)?;
+        within("queues in a topic", queues as usize, TOPIC_QUEUES_MAX as usize)?;
+        within("topics", self.topics.len() + 1, TOPICS_MAX)?;
+        Ok(Some(Setting::Topic(Topic { id: TopicId(self.next_id()?), name, queues })))
+    }
+
+    pub fn grow_topic(&self, name: &Name, queues: u32) -> Result<Option<Setting>> {
+        let topic = self.topic(name)?;
+        if queues < topic.queues {
+            let message = format!("topic {name} has {} queues, and a topic cannot shrink", topic.queues);
+            return Err(Error::new(ErrorCode::Invalid, message));
+        }
+        within("queues in a topic", queues as usize, TOPIC_QUEUES_MAX as usize)?;
+        Ok((queues > topic.queues).then(|| Setting::Topic(Topic { queues, ..topic.clone() })))
+    }
+
+    /// The setting that makes the group, or none if it exists.
+    pub fn create_group(&self, name: Name) -> Result<Option<Setting>> {
+        if self.groups.contains_key(&name) {
+            return Ok(None);
+        }
+        within("groups", self.groups.len() + 1, GROUPS_MAX)?;
+        Ok(Some(Setting::Group { id: GroupId(self.next_id()?), name }))
+    }
+
+    fn next_id(&self) -> Result<u32> {
+        within("topics and groups ever made", self.last_id as usize + 1, u32::MAX as usize)?;
+        Ok(self.last_id + 1)
+    }
+
+    pub fn apply(&mut self, setting: &Setting) {
+        self.version += 1;
+        match setting {
+            Setting::Topic(topic) => {
+                self.last_id = self.last_id.max(topic.id.0);
+                self.topic_names.insert(topic.id, topic.name.clone());
+                self.topics.insert(topic.name.clone(), topic.clone());
+            }
+            Setting::Group { id, name } => {
+                self.last_id = self.last_id.max(id.0);
+                self.group_names.insert(*id, name.clone());
+                self.groups.insert(name.clone(), *id);
+            }
+            Setting::TopicDeleted(id) => {
+                _ = self.topic_names.remove(id).map(|name| self.topics.remove(&name))
+            }
+            Setting::GroupDeleted(id) => {
+                _ = self.group_names.remove(id).map(|name| self.groups.remove(&name))
+            }
+        }
+    }
+
+    pub(super) fn save(&self) -> SavedCatalog {
+        let topics = self.topics.values().cloned().map(Setting::Topic);
+        let groups = self.groups.iter().map(|(name, id)| Setting::Group { id: *id, name: name.clone() });
+        SavedCatalog {
+            settings: topics.chain(groups).collect(),
+            last_id: self.last_id,
+            version: self.version,
+        }
+    }
+
+    pub(super) fn restore(saved: SavedCatalog) -> Self {
+        let mut catalog = Self::default();
+        saved.settings.iter().for_each(|setting| catalog.apply(setting));
+        Self { last_id: saved.last_id, version: saved.version, ..catalog }
+    }
+}
+
+/// The id of the topic's queue number `index`, if it has one.
+pub fn check_queue(topic: &Topic, index: u32) -> Result<QueueId> {
+    if index >= topic.queues {
+        let message =
+            format!("topic {} has queues 0 to {}, and no queue {index}", topic.name, topic.queues - 1);
+        return Err(Error::new(ErrorCode::UnknownQueue, message));
+    }
+    Ok(QueueId { topic: topic.id, index })
+}
+
+fn within(what: &str, found: usize, limit: usize) -> Result<()> {
+    if found > limit { Err(Error::over_limit(what, found, limit)) } else { Ok(()) }
+}

@@ -1,0 +1,22 @@
+//! The cores: one thread for each shard and one for the writer, and all the I/O that they do.
+//!
+//! Shards own the queues and serve connections; the writer owns the log's end. They share no mutable state
+//! on the data path, and talk in batches over the channels in [`links`]. A protocol gets a [`Shard`] and
+//! calls the [`operations`] on it.
+
+mod config;
+mod cores;
+mod error;
+mod host;
+mod links;
+mod local;
+mod operations;
+mod shard;
+mod writer;
+
+pub use config::Config;
+pub use cores::{Engine, Plan, Stopper};
+pub use error::ServerError;
+pub use local::{Credit, Permit, Signal, timeout};
+pub use operations::Read;
+pub use shard::Shard;

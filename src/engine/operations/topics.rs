@@ -1,0 +1,55 @@
+//! Creating, listing, growing and deleting topics.
+
+use crate::engine::Shard;
+use crate::model::{Name, QueueRange, Result, Start, Topic, TopicId, TopicStatus};
+use crate::store::record::Setting;
+use std::rc::Rc;
+
+const QUEUES_DEFAULT: u32 = 8;
+
+impl Shard {
+    pub fn topic(&self, name: &Name) -> Result<Topic> {
+        self.state.borrow().catalog().topic(name).cloned()
+    }
+
+    /// The topic `name`, if it is still the one that had `id`.
+    pub fn same_topic(&self, id: TopicId, name: &Name) -> Result<Topic> {
+        self.state.borrow().catalog().same_topic(id, name).cloned()
+    }
+
+    /// Every topic, sorted by name.
+    pub fn topics(&self) -> Vec<Topic> {
+        let mut topics: Vec<_> = self.state.borrow().catalog().topics().cloned().collect();
+        topics.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        topics
+    }
+
+    /// With `queues` 0, the topic gets the default: 8, or one for each shard if that is more.
+    pub async fn create_topic(self: &Rc<Self>, name: Name, queues: u32, exist_ok: bool) -> Result<Topic> {
+        if !exist_ok || self.topic(&name).is_err() {
+            let queues = if queues == 0 { QUEUES_DEFAULT.max(self.common.shards as u32) } else { queues };
+            let name = name.clone();
+            self.change_setting(move |catalog| catalog.create_topic(name, queues, exist_ok)).await?;
+        }
+        self.topic(&name)
+    }
+
+    pub async fn grow_topic(self: &Rc<Self>, name: Name, queues: u32) -> Result<Topic> {
+        let grown = name.clone();
+        self.change_setting(move |catalog| catalog.grow_topic(&grown, queues)).await?;
+        self.topic(&name)
+    }
+
+    pub async fn delete_topic(self: &Rc<Self>, name: Name) -> Result<()> {
+        self.change_setting(move |catalog| Ok(Some(Setting::TopicDeleted(catalog.topic(&name)?.id)))).await
+    }
+
+    pub async fn describe_topic(self: &Rc<Self>, name: &Name) -> Result<TopicStatus> {
+        let topic = self.topic(name)?;
+        let range = async |owner: &Self, queue| {
+            let start = owner.offset_of(queue, Start::Beginning).await?;
+            Ok(QueueRange { start, end: owner.offset_of(queue, Start::End).await? })
+        };
+        Ok(TopicStatus { ranges: self.of_each_queue(&topic, range).await?, topic })
+    }
+}

@@ -1,0 +1,194 @@
+//! A shard: the core that owns some of the queues, and serves some of the connections.
+
+mod apply;
+mod calls;
+mod held;
+mod read;
+mod submit;
+
+pub use read::Read;
+
+use super::cores::Common;
+use super::links::{Job, ShardLinks, ToPeer, ToWriter};
+use super::local::{Credit, Outbox, Signal};
+use crate::broker::State;
+use crate::store::index::Archive;
+use crate::store::log::{LogReader, Segment};
+use futures_channel::oneshot;
+use futures_lite::future;
+use glommio::channels::shared_channel::{SharedReceiver, SharedSender};
+use glommio::{Latency, Shares, TaskQueueHandle, spawn_local};
+use std::cell::{Cell, RefCell};
+use std::{any::Any, rc::Rc, sync::Arc};
+use sync_wrapper::SyncWrapper;
+
+/// Against 1,000 for everything else, so that a catch-up reader yields to producers and tailing readers.
+const CATCH_UP_SHARES: usize = 250;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    Replaying,
+    Serving,
+    /// Takes no new requests, and answers those it has.
+    Stopping,
+    /// The writer is gone, so nothing more will be committed.
+    Halted,
+}
+
+/// One shard. Protocols call the operations on it, whichever shard owns the queue.
+pub struct Shard {
+    pub(super) number: usize,
+    pub(super) common: Arc<Common>,
+    pub(super) state: RefCell<State>,
+    phase: Cell<Phase>,
+    phase_changed: Signal,
+    catalog_changed: Signal,
+
+    to_writer: Outbox<ToWriter>,
+    pending: submit::Pending,
+    to_peers: Vec<Outbox<Job>>,
+    /// What to do with the answers that other shards owe.
+    continuations: RefCell<slab::Slab<Box<dyn Any>>>,
+
+    held: held::HeldFetches,
+    log: LogReader,
+    archive: Rc<Archive>,
+    /// The segment that the queues' recent entries are in.
+    segment: Cell<Segment>,
+    catch_up: TaskQueueHandle,
+    disk_reads: Rc<Credit>,
+
+    /// For sends that await their commit. A protocol reads no more from a socket while it is used up.
+    pub admission: Rc<Credit>,
+    /// For large requests that have partly arrived.
+    pub assembly: Rc<Credit>,
+    /// For replies that await their socket.
+    pub replies: Rc<Credit>,
+}
+
+impl Shard {
+    fn new(number: usize, common: Arc<Common>) -> Self {
+        let sizes = common.sizes;
+        let shares = Shares::Static(CATCH_UP_SHARES);
+        Self {
+            number,
+            state: State::new(number, common.shards).into(),
+            phase: Phase::Replaying.into(),
+            phase_changed: Signal::default(),
+            catalog_changed: Signal::default(),
+            to_writer: Outbox::new(),
+            pending: submit::Pending::default(),
+            to_peers: (0..common.shards).map(|_| Outbox::new()).collect(),
+            continuations: RefCell::default(),
+            held: held::HeldFetches::default(),
+            log: LogReader::new(common.disk.clone(), sizes.tail, sizes.read_ahead),
+            archive: Archive::new(common.disk.clone(), sizes.index_pages).into(),
+            segment: Segment { base: 0, size: 0 }.into(),
+            catch_up: glommio::executor().create_task_queue(shares, Latency::NotImportant, "catch-up"),
+            disk_reads: Credit::new(sizes.disk_reads),
+            admission: Credit::new(sizes.admission),
+            assembly: Credit::new(sizes.assembly),
+            replies: Credit::new(sizes.replies),
+            common,
+        }
+    }
+
+    /// Whether new requests are to be refused.
+    #[inline]
+    pub fn is_stopping(&self) -> bool {
+        self.phase.get() >= Phase::Stopping
+    }
+
+    /// Waits until new requests are to be refused.
+    pub async fn stopping(&self) {
+        self.reached(Phase::Stopping).await;
+    }
+
+    /// Waits until no request can be answered any more.
+    pub async fn halted(&self) {
+        self.reached(Phase::Halted).await;
+    }
+
+    async fn reached(&self, phase: Phase) {
+        self.phase_changed.until(|| self.phase.get() >= phase).await;
+    }
+
+    fn enter(&self, phase: Phase) {
+        self.phase.set(self.phase.get().max(phase));
+        self.phase_changed.notify();
+        if self.is_stopping() {
+            self.held.release_all();
+        }
+    }
+
+    async fn send_to_writer(self: Rc<Self>, channel: SharedSender<Vec<ToWriter>>) {
+        let channel = channel.connect().await;
+        while channel.send(self.to_writer.take().await).await.is_ok() {}
+    }
+
+    async fn send_to_peer(self: Rc<Self>, peer: usize, channel: SharedSender<ToPeer>) {
+        let channel = channel.connect().await;
+        loop {
+            let jobs = SyncWrapper::new(self.to_peers[peer].take().await);
+            if channel.send(ToPeer { catalog_version: self.catalog_version(), jobs }).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn serve_peer(self: Rc<Self>, channel: SharedReceiver<ToPeer>) {
+        let channel = channel.connect().await;
+        self.reached(Phase::Serving).await;
+        while let Some(ToPeer { catalog_version, jobs }) = channel.recv().await {
+            self.catalog_changed.until(|| self.catalog_version() >= catalog_version).await;
+            jobs.into_inner().into_iter().for_each(|job| job(&self));
+        }
+    }
+
+    fn catalog_version(&self) -> u64 {
+        self.state.borrow().catalog().version()
+    }
+}
+
+/// Runs a shard until the writer ends.
+pub async fn run(
+    number: usize,
+    common: Arc<Common>,
+    links: ShardLinks,
+    stop: oneshot::Receiver<()>,
+    serve: impl AsyncFnOnce(Rc<Shard>) + 'static,
+) {
+    let shard = Rc::new(Shard::new(number, common));
+    let mut tasks = vec![spawn_local(shard.clone().send_to_writer(links.to_writer))];
+    tasks.extend(
+        links.to_peers.into_iter().map(|(peer, to)| spawn_local(shard.clone().send_to_peer(peer, to))),
+    );
+    tasks.extend(links.from_peers.into_iter().map(|from| spawn_local(shard.clone().serve_peer(from))));
+    let timing = shard.clone();
+    tasks.push(spawn_local(async move { timing.held.expire().await }));
+
+    let serving = shard.clone();
+    let serving = spawn_local(async move {
+        serving.reached(Phase::Serving).await;
+        if serving.phase.get() == Phase::Serving {
+            let heed_stop = async {
+                let _ = stop.await;
+                serving.enter(Phase::Stopping);
+                future::pending().await
+            };
+            future::or(serve(serving.clone()), heed_stop).await;
+            serving.to_writer.push(ToWriter::Drained);
+        }
+    });
+
+    let from_writer = links.from_writer.connect().await;
+    while let Some(notices) = from_writer.recv().await {
+        notices.into_iter().for_each(|notice| shard.heed(notice));
+    }
+    shard.enter(Phase::Halted);
+    serving.await;
+    drop(tasks);
+    // These hold the tasks that wait on them, which hold the shard.
+    shard.pending.abandon();
+    drop(shard.continuations.take());
+}

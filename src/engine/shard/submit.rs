@@ -1,0 +1,95 @@
+//! Handing records to the writer, and waiting for their commit.
+
+use super::{Shard, calls::abandoned};
+use crate::broker::{Audience, State};
+use crate::engine::links::{Submitted, ToWriter};
+use crate::model::{FlushMode, Result};
+use crate::store::record::{Body, Fact};
+use futures_channel::oneshot;
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+
+/// This shard's submissions, which the writer commits in order, and who waits for them.
+#[derive(Default)]
+pub struct Pending {
+    submitted: Cell<u64>,
+    committed: Cell<u64>,
+    /// Each with the count of commits that it waits for.
+    waiters: RefCell<VecDeque<(u64, Waiter)>>,
+}
+
+type Waiter = Box<dyn FnOnce(&Shard)>;
+
+impl Pending {
+    pub fn abandon(&self) {
+        drop(self.waiters.take());
+    }
+}
+
+impl Shard {
+    /// Lets one request `decide` on the state and log facts, which then commit together or not at all.
+    #[inline]
+    pub(in crate::engine) fn decide<T>(
+        &self,
+        decide: impl FnOnce(&mut State, &mut dyn FnMut(&Fact, Body)) -> T,
+    ) -> T {
+        let shared_up_to =
+            if self.common.config.flush == FlushMode::PerRequest { 0 } else { self.common.sizes.submission };
+        self.to_writer.edit(|mail| {
+            let mut first = true;
+            let mut log = |fact: &Fact, body| {
+                let has_room =
+                    matches!(mail.last(), Some(ToWriter::Submit(last)) if last.records.size() < shared_up_to);
+                if first && !has_room {
+                    mail.push(ToWriter::Submit(Submitted::default()));
+                    self.pending.submitted.update(|count| count + 1);
+                }
+                let Some(ToWriter::Submit(open)) = mail.last_mut() else { unreachable!("one was just made") };
+                open.requests += usize::from(std::mem::take(&mut first));
+                let (range, audience) =
+                    (open.records.push(fact, body), Audience::of(fact, self.common.shards));
+                if audience != Audience::One(self.number) {
+                    open.shared.push((range, audience));
+                }
+            };
+            decide(&mut self.state.borrow_mut(), &mut log)
+        })
+    }
+
+    /// Logs the fact, if any, that `decide` returns.
+    pub(in crate::engine) fn decide_one(
+        &self,
+        decide: impl FnOnce(&mut State) -> Result<Option<Fact>>,
+    ) -> Result<()> {
+        self.decide(|state, log| {
+            decide(state).map(|fact| fact.iter().for_each(|fact| log(fact, Body::default())))
+        })
+    }
+
+    /// Runs `then` once all that this shard has decided so far is committed and applied. So a request that
+    /// logged nothing, because an earlier one had, is not answered before that one is safe.
+    #[inline]
+    pub(in crate::engine) fn after_commit(&self, then: impl FnOnce(&Self) + 'static) {
+        let Pending { submitted, committed, waiters } = &self.pending;
+        if submitted == committed {
+            return then(self);
+        }
+        waiters.borrow_mut().push_back((submitted.get(), Box::new(then)));
+    }
+
+    /// Waits as [`Self::after_commit`] does.
+    pub(in crate::engine) async fn committed(&self) -> Result<()> {
+        let (sender, receiver) = oneshot::channel();
+        self.after_commit(|_| _ = sender.send(()));
+        receiver.await.map_err(abandoned)
+    }
+
+    pub(super) fn finish_oldest_submission(&self) {
+        let Pending { committed, waiters, .. } = &self.pending;
+        committed.update(|count| count + 1);
+        let next = || waiters.borrow_mut().pop_front_if(|(needed, _)| *needed <= committed.get());
+        while let Some((_, waiter)) = next() {
+            waiter(self);
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Listening on one address from every shard.
+
+use super::inbound::Arena;
+use super::{ServerError, native};
+use crate::engine::{Credit, Shard};
+use futures_lite::future;
+use glommio::io::PollableFd;
+use socket2::{Domain, Socket, TcpKeepalive, Type};
+use std::{io, net::SocketAddr, rc::Rc, time::Duration};
+
+const BACKLOG: i32 = 4096;
+/// Finds connections whose other end vanished without a word.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
+/// After a failed accept, such as for want of file descriptors, which another try would not cure.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// One listening socket for each shard, and their address. The kernel spreads connections over them.
+pub fn bind(addr: SocketAddr, shards: usize) -> Result<(SocketAddr, Vec<Socket>), ServerError> {
+    let listen = |addr: SocketAddr, joining: bool| {
+        let socket = Socket::new(Domain::for_address(addr), Type::STREAM.nonblocking(), None)?;
+        socket.set_reuse_address(true)?;
+        // The first binds without SO_REUSEPORT, or it would quietly share the port with another broker.
+        socket.set_reuse_port(joining)?;
+        socket.bind(&addr.into())?;
+        socket.set_reuse_port(true)?;
+        // Accepted sockets inherit these.
+        socket.set_tcp_nodelay(true)?;
+        socket.set_tcp_keepalive(&KEEPALIVE)?;
+        socket.listen(BACKLOG)?;
+        Ok(socket)
+    };
+    let bind_all = || {
+        let first = listen(addr, false)?;
+        let bound = first.local_addr()?.as_socket().unwrap_or(addr);
+        let others = (1..shards).map(|_| listen(bound, true));
+        Ok((bound, [Ok(first)].into_iter().chain(others).collect::<io::Result<_>>()?))
+    };
+    bind_all().map_err(|cause: io::Error| match cause.kind() {
+        io::ErrorKind::AddrInUse => ServerError::AddrInUse { addr },
+        _ => ServerError::Listen { addr, cause },
+    })
+}
+
+/// Serves connections until the shard stops, and returns when all are closed.
+pub async fn serve(shard: Rc<Shard>, listener: Socket) {
+    let arena = Rc::new(Arena::default());
+    // Ready exactly when no connection holds a part.
+    let all_closed = Credit::new(1);
+    let accept_all = async {
+        loop {
+            match accept(&listener).await {
+                Ok(socket) => {
+                    let (open, connection) =
+                        (all_closed.take(1), native::serve(shard.clone(), socket, arena.clone()));
+                    glommio::spawn_local(async move { (connection.await, drop(open)) }).detach();
+                }
+                Err(cause) => {
+                    tracing::warn!("cannot accept a connection: {cause}");
+                    glommio::timer::sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+    };
+    future::or(shard.stopping(), accept_all).await;
+    // Dropping alone would leave it listening until the kernel has cancelled its poll.
+    let _ = listener.shutdown(std::net::Shutdown::Both);
+    all_closed.ready().await;
+}
+
+async fn accept(listener: &Socket) -> io::Result<PollableFd<Socket>> {
+    loop {
+        match listener.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC) {
+            Ok((socket, _)) => return Ok(PollableFd::new(socket)?),
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+                PollableFd::new(std::os::fd::AsFd::as_fd(listener))?.readable().await?;
+            }
+            Err(cause) if cause.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(cause) => return Err(cause),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The one way to reach the disk, so that tests run the shipped code on a disk that loses power.
+//!
+//! Assumed of a disk: a write may tear at any sector, and unsynced writes and directory changes may be
+//! lost in any combination; a rename is atomic; what was synced stays, or is damaged detectably.
+
+mod blocks;
+mod direct;
+mod simulated;
+
+pub use blocks::{BLOCK_BYTES, Blocks, round_up};
+pub use direct::{DirectDisk, DirectoryLock};
+pub use simulated::SimulatedDisk;
+
+use super::Result;
+use async_trait::async_trait;
+use bytes::Bytes;
+use std::{path::PathBuf, rc::Rc};
+
+/// Ends the name of a file that is not yet complete. Such files are removed at start.
+pub const PARTIAL_SUFFIX: &str = ".partial";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    /// Makes the file, or empties it.
+    Create,
+    /// A completed write is durable after [`File::sync`].
+    Write,
+    /// A completed write is durable.
+    WriteThrough,
+}
+
+/// A data directory. Names are relative to it, and `""` is the directory itself.
+#[async_trait(?Send)]
+pub trait Disk: Send + Sync {
+    /// How errors name a file.
+    fn path(&self, name: &str) -> PathBuf;
+    async fn open(&self, name: &str, access: Access) -> Result<Rc<dyn File>>;
+    async fn list(&self, folder: &str) -> Result<Vec<String>>;
+    async fn create_folder(&self, folder: &str) -> Result<()>;
+    async fn rename(&self, from: &str, to: &str) -> Result<()>;
+    async fn remove(&self, name: &str) -> Result<()>;
+    /// Makes the folder's entries durable.
+    async fn sync_folder(&self, folder: &str) -> Result<()>;
+}
+
+/// An open file. Offsets and lengths are multiples of [`BLOCK_BYTES`].
+#[async_trait(?Send)]
+pub trait File {
+    async fn size(&self) -> Result<u64>;
+    /// Reserves space and sets the size. The new part reads as zeros.
+    async fn allocate(&self, size: u64) -> Result<()>;
+    /// The first block at or after `offset` that may ever have been written.
+    async fn next_data(&self, offset: u64) -> Result<Option<u64>>;
+    /// Comes back short only at the end of the file.
+    async fn read(&self, offset: u64, length: usize) -> Result<Bytes>;
+    /// Writes all of `blocks`, and hands them back for sharing.
+    async fn write(&self, offset: u64, blocks: Blocks) -> Result<Bytes>;
+    async fn sync(&self) -> Result<()>;
+}
+
+impl dyn Disk + '_ {
+    /// Durably puts a file in place, whole or not at all: `content`, then zeros up to `size`.
+    pub async fn publish(&self, folder: &str, name: &str, content: &[u8], size: u64) -> Result<()> {
+        // Unique, because two shards may rebuild one index run at once.
+        let partial = format!("{folder}/{name}.{:08x}{PARTIAL_SUFFIX}", fastrand::u32(..));
+        let file = self.open(&partial, Access::Create).await?;
+        file.allocate(size.max(round_up(content.len()) as u64)).await?;
+        file.write(0, Blocks::filled(content.len(), |bytes| bytes.copy_from_slice(content))).await?;
+        file.sync().await?;
+        self.rename(&partial, &format!("{folder}/{name}")).await?;
+        self.sync_folder(folder).await
+    }
+}

@@ -1,0 +1,47 @@
+use std::{io, path::PathBuf};
+
+/// Why a data directory cannot be opened, read or written.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each message describes its variant and fields")]
+pub enum StoreError {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("{} is corrupt at byte {byte}: {damage}", path.display())]
+    Corrupt { path: PathBuf, byte: u64, damage: Damage },
+    #[error("the log segment {} is missing; restore it from a backup", path.display())]
+    MissingSegment { path: PathBuf },
+    #[error("{} is in use by another broker; stop that one, or choose another --data-dir", path.display())]
+    Locked { path: PathBuf },
+    #[error("{} holds {found:?}, which is not ringmq's; choose an empty or new --data-dir", path.display())]
+    Foreign { path: PathBuf, found: String },
+    #[error("{} has storage format {found}, and this release reads up to {known}; upgrade ringmq", path.display())]
+    NewerFormat { path: PathBuf, found: u32, known: u32 },
+    #[error("the file system of {} lacks O_DIRECT; put --data-dir on one that has it, such as ext4 or XFS", path.display())]
+    NoDirectIo { path: PathBuf },
+}
+
+/// What is wrong with stored bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each message describes its variant")]
+pub enum Damage {
+    #[error("the segment's header is damaged")]
+    SegmentHeader,
+    #[error("the segment belongs to another log or position")]
+    Misplaced,
+    #[error("the file ends early")]
+    Shortened,
+    #[error("the frame's header is damaged")]
+    FrameHeader,
+    #[error("the frame's records do not match its checksum")]
+    FrameChecksum,
+    #[error("the record's header is damaged")]
+    RecordHeader,
+    #[error("the record's messages do not match their checksum")]
+    RecordBody,
+    #[error("the record is not the one that the index names")]
+    WrongRecord,
+    #[error("the index page is damaged")]
+    IndexPage,
+}

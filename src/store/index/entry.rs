@@ -1,0 +1,72 @@
+//! Index entries, and what is looked up among them.
+
+use crate::model::Timestamp;
+use crate::model::codec::encoded;
+use crate::store::record::Stamp;
+
+encoded! {
+    /// Where one record of a queue is.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Entry {
+        pub first_offset: u64,
+        pub position: u64,
+        pub stored_at: Timestamp,
+        pub tags: u64,
+        pub size: u32,
+        pub count: u32,
+    }
+}
+
+impl Entry {
+    pub fn new(stamp: &Stamp, position: u64, size: usize) -> Self {
+        let Stamp { first_offset, stored_at, tags, count, .. } = *stamp;
+        Self { first_offset, position, stored_at, tags, size: size as u32, count }
+    }
+
+    pub fn end_offset(&self) -> u64 {
+        self.first_offset + u64::from(self.count)
+    }
+}
+
+/// The first message at or after an offset or a time. Both only rise within a queue.
+#[derive(Clone, Copy, Debug)]
+pub enum Target {
+    Offset(u64),
+    Time(Timestamp),
+}
+
+impl Target {
+    /// Whether it lies after messages that end at `end_offset`, the last stored at `stored_at`.
+    pub fn is_after(self, end_offset: u64, stored_at: Timestamp) -> bool {
+        match self {
+            Self::Offset(offset) => offset >= end_offset,
+            Self::Time(time) => time > stored_at,
+        }
+    }
+
+    pub fn is_after_entry(self, entry: &Entry) -> bool {
+        self.is_after(entry.end_offset(), entry.stored_at)
+    }
+}
+
+/// How far a read goes: up to the record that reaches an offset or a size, and always one record.
+#[derive(Clone, Copy, Debug)]
+pub struct Extent {
+    pub end_offset: u64,
+    pub bytes: u64,
+}
+
+impl Extent {
+    pub const ONE_RECORD: Self = Self { end_offset: 0, bytes: 0 };
+
+    /// Counts `entry` in, and tells whether another is wanted after it.
+    pub fn take(&mut self, entry: &Entry) -> bool {
+        self.bytes = self.bytes.saturating_sub(entry.size.into());
+        self.bytes > 0 && entry.end_offset() < self.end_offset
+    }
+
+    /// The leading part of `entries` that it covers.
+    pub fn of(mut self, entries: &[Entry]) -> &[Entry] {
+        entries.iter().position(|entry| !self.take(entry)).map_or(entries, |last| &entries[..=last])
+    }
+}

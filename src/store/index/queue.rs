@@ -1,0 +1,118 @@
+//! One queue's index in memory. It does no I/O.
+
+use super::{Entry, Target};
+use crate::model::Timestamp;
+use crate::model::codec::encoded;
+use std::ops::RangeInclusive;
+
+/// Past this, neighbouring hints merge, so a queue's memory does not grow with the log.
+const HINTS_MAX: usize = 32;
+
+encoded! {
+    /// The newest entries, and hints to the runs that hold the rest.
+    #[derive(Clone, Debug, Default, PartialEq, Eq)]
+    pub struct QueueIndex {
+        hints: Vec<Hint>,
+        recent: Vec<Entry>,
+    }
+
+    /// The entries after the previous hint's, up to `end_offset`, are in these generations.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    struct Hint {
+        first_generation: u32,
+        last_generation: u32,
+        end_offset: u64,
+        stored_at: Timestamp,
+    }
+}
+
+/// Where a [`Target`] is.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Place<'a> {
+    /// In the first of these entries. With none, it is past the end.
+    Recent(&'a [Entry]),
+    Archived(RangeInclusive<u32>),
+}
+
+impl QueueIndex {
+    /// The offset after the newest message, and when that message was stored.
+    pub fn end(&self) -> (u64, Timestamp) {
+        let archived = || self.hints.last().map(|hint| (hint.end_offset, hint.stored_at));
+        self.recent
+            .last()
+            .map(|entry| (entry.end_offset(), entry.stored_at))
+            .or_else(archived)
+            .unwrap_or_default()
+    }
+
+    pub fn push(&mut self, entry: Entry) {
+        assert_eq!(entry.first_offset, self.end().0, "a queue's offsets must be contiguous");
+        self.recent.push(entry);
+    }
+
+    pub fn find(&self, target: Target) -> Place<'_> {
+        match self
+            .hints
+            .get(self.hints.partition_point(|hint| target.is_after(hint.end_offset, hint.stored_at)))
+        {
+            Some(hint) => Place::Archived(hint.first_generation..=hint.last_generation),
+            None => Place::Recent(
+                &self.recent[self.recent.partition_point(|entry| target.is_after_entry(entry))..],
+            ),
+        }
+    }
+
+    /// Gives up the recent entries, which go into the run of `generation`.
+    pub fn seal(&mut self, generation: u32) -> Vec<Entry> {
+        if let Some(last) = self.recent.last() {
+            if self.hints.len() == HINTS_MAX {
+                let merge = |pair: &[Hint]| Hint { first_generation: pair[0].first_generation, ..pair[1] };
+                self.hints = self.hints.chunks_exact(2).map(merge).collect();
+            }
+            let (end_offset, stored_at) = (last.end_offset(), last.stored_at);
+            self.hints.push(Hint {
+                first_generation: generation,
+                last_generation: generation,
+                end_offset,
+                stored_at,
+            });
+        }
+        std::mem::take(&mut self.recent)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn entry(number: u64) -> Entry {
+        Entry {
+            first_offset: number * 10,
+            position: number,
+            stored_at: Timestamp(number),
+            tags: 0,
+            size: 1,
+            count: 10,
+        }
+    }
+
+    #[test]
+    fn hints_stay_few_and_always_cover_the_target() {
+        let mut index = QueueIndex::default();
+        for generation in 0..1000 {
+            index.push(entry(generation.into()));
+            index.seal(generation);
+        }
+        index.push(entry(1000));
+        assert!(index.hints.len() <= HINTS_MAX);
+        for generation in 0..1000 {
+            for target in
+                [Target::Offset(u64::from(generation) * 10 + 9), Target::Time(Timestamp(generation.into()))]
+            {
+                assert!(matches!(index.find(target), Place::Archived(range) if range.contains(&generation)));
+            }
+        }
+        assert_eq!(index.find(Target::Offset(10_000)), Place::Recent(&[entry(1000)]));
+        assert_eq!(index.find(Target::Offset(10_010)), Place::Recent(&[]));
+    }
+}

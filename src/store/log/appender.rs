@@ -1,0 +1,132 @@
+//! Writing frames at the end of the log.
+
+use super::frame::HEADER_BYTES;
+use super::{FrameKind, Log, Segment, Submission, Tip};
+use crate::store::Result;
+use crate::store::disk::{Access, Blocks, Disk, File};
+use crate::store::record::Records;
+use futures_lite::future::{self, BoxedLocal, FutureExt};
+use std::{rc::Rc, sync::Arc};
+
+pub struct Appender {
+    disk: Arc<dyn Disk>,
+    access: Access,
+    segment_bytes: u64,
+    file: Rc<dyn File>,
+    tip: Tip,
+    durable: u64,
+    /// The next segment, made in the background once this one is half full.
+    spare: Option<BoxedLocal<Result<Segment>>>,
+}
+
+/// A frame that has reached the device.
+pub struct Written {
+    pub records: Records,
+    /// The tip after it.
+    pub tip: Tip,
+}
+
+impl Appender {
+    /// Goes on from `tip`, the end of the last whole frame. Call [`Self::mark`] with a start frame first.
+    pub async fn open(log: &Log, tip: Tip, segment_bytes: u64, write_through: bool) -> Result<Self> {
+        let access = if write_through { Access::WriteThrough } else { Access::Write };
+        let file = log.disk.open(&tip.segment.name(), access).await?;
+        let spare =
+            log.segment_at(tip.segment.end()).ok().map(|spare| future::ready(Ok(spare)).boxed_local());
+        Ok(Self { disk: log.disk.clone(), access, segment_bytes, file, tip, durable: tip.position, spare })
+    }
+
+    /// The tip after the last frame started.
+    pub fn tip(&self) -> Tip {
+        self.tip
+    }
+
+    /// Everything before this position is durable.
+    pub fn durable(&self) -> u64 {
+        self.durable
+    }
+
+    /// Notes that everything before `position` has been written through, or covered by [`Self::sync`].
+    pub fn note_durable(&mut self, position: u64) {
+        self.durable = self.durable.max(position);
+    }
+
+    /// Makes a frame of `submissions`, which must fit [`Tip::room`], and returns its write.
+    pub fn append<'a, I>(&mut self, submissions: I) -> BoxedLocal<Result<Written>>
+    where
+        I: Iterator<Item = &'a Submission> + Clone,
+    {
+        if self.tip.position - self.tip.segment.base >= self.tip.segment.size / 2 && self.spare.is_none() {
+            self.spare = Some(self.make_spare());
+        }
+        self.write(FrameKind::Records, submissions)
+    }
+
+    fn write<'a, I>(&mut self, kind: FrameKind, submissions: I) -> BoxedLocal<Result<Written>>
+    where
+        I: Iterator<Item = &'a Submission> + Clone,
+    {
+        let payload_len: usize = submissions.clone().map(Submission::size).sum();
+        let mut checksums = crc32fast::Hasher::new();
+        submissions.clone().for_each(|submission| checksums.update(submission.checksums()));
+        let header = self.tip.header(kind, self.durable, payload_len as u32, checksums.finalize());
+        let blocks = Blocks::filled(HEADER_BYTES + payload_len, |frame| {
+            let (head, mut payload) = frame.split_at_mut(HEADER_BYTES);
+            self.tip.advance(&header, header.write(head));
+            submissions.for_each(|submission| submission.gather(&mut payload));
+        });
+        let (file, tip) = (self.file.clone(), self.tip);
+        assert!(tip.position <= tip.segment.end(), "a frame overran its segment");
+        Box::pin(async move {
+            let bytes = file.write(header.position - tip.segment.base, blocks).await?;
+            let frame = Records { position: header.position, bytes };
+            Ok(Written { records: frame.slice(HEADER_BYTES..HEADER_BYTES + payload_len), tip })
+        })
+    }
+
+    /// Makes every write that has completed durable.
+    pub fn sync(&self) -> impl Future<Output = Result<()>> + use<> {
+        let file = self.file.clone();
+        async move { file.sync().await }
+    }
+
+    /// Durably writes a frame without records, after making all before it durable. No write may be in
+    /// flight, and the segment must have room.
+    pub async fn mark(&mut self, kind: FrameKind) -> Result<()> {
+        self.make_durable().await?;
+        self.write(kind, std::iter::empty()).await?;
+        self.make_durable().await
+    }
+
+    async fn make_durable(&mut self) -> Result<()> {
+        if self.access == Access::Write && self.durable < self.tip.position {
+            self.file.sync().await?;
+        }
+        self.durable = self.tip.position;
+        Ok(())
+    }
+
+    /// Closes this segment and moves to the next. No write may be in flight.
+    pub async fn roll(&mut self) -> Result<()> {
+        let next = self.spare.take().unwrap_or_else(|| self.make_spare()).await?;
+        self.mark(FrameKind::SegmentEnd).await?;
+        self.file = self.disk.open(&next.name(), self.access).await?;
+        self.tip.enter(next);
+        self.durable = self.tip.position;
+        Ok(())
+    }
+
+    /// Waits for the spare segment, so that no work outlives the broker.
+    pub async fn close(self) -> Result<()> {
+        match self.spare {
+            Some(spare) => spare.await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    fn make_spare(&self) -> BoxedLocal<Result<Segment>> {
+        let (disk, log) = (self.disk.clone(), self.tip.log);
+        let segment = Segment { base: self.tip.segment.end(), size: self.segment_bytes };
+        glommio::spawn_local(async move { segment.create(&*disk, log).await }).boxed_local()
+    }
+}

@@ -1,0 +1,24 @@
+//! The commit log: segments of frames of records.
+//!
+//! Invariants:
+//! - A position names one byte for ever, and a block that holds acknowledged bytes is never rewritten.
+//! - Frames form a chain, so nothing that recovery cut can become valid again.
+//! - A segment is durable before the one before it is closed, and closed durably before it gets a frame.
+//! - Every frame vouches for the position that was durable when it was made. Damage below a vouched
+//!   position is corruption; damage above every one is a torn tail.
+
+mod appender;
+mod directory;
+mod frame;
+mod reader;
+mod scanner;
+mod segment;
+mod submission;
+
+pub use appender::{Appender, Written};
+pub use directory::Log;
+pub use frame::{FrameKind, LogId, Tip};
+pub use reader::LogReader;
+pub use scanner::{Scanned, Scanner};
+pub use segment::{SEGMENT_BYTES_MAX, SEGMENT_BYTES_MIN, Segment};
+pub use submission::Submission;

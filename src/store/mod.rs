@@ -1,0 +1,14 @@
+//! What is on disk: the commit log, and the indexes and checkpoints that are derived from it.
+//!
+//! `docs/storage.md` is the reference for the formats. Start with [`record`], then [`log`].
+
+pub mod checkpoint;
+pub mod disk;
+mod error;
+pub mod index;
+pub mod log;
+pub mod record;
+
+pub use error::{Damage, StoreError};
+
+pub type Result<T, E = StoreError> = std::result::Result<T, E>;
