@@ -1,1 +1,92 @@
-//! The command line.
+//! The command line. Results go to stdout; notes, logs and errors go to stderr.
+
+mod args;
+mod bench;
+mod consume;
+mod group;
+mod listing;
+mod output;
+mod produce;
+mod serve;
+mod status;
+mod topic;
+
+use async_io::block_on;
+use clap::{Parser, Subcommand};
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+/// A durable message broker for Linux, on io_uring, one thread per core.
+#[derive(Parser)]
+#[command(name = "ringmq", version, max_term_width = 110)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// The least severe log lines to show: off, error, warn, info, debug or trace
+    #[arg(long, global = true, env = "RINGMQ_LOG", value_name = "LEVEL", default_value = "info")]
+    #[arg(display_order = 900)]
+    log: LevelFilter,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a broker
+    Serve(serve::Serve),
+    /// Send one message, a file, or each line of standard input
+    Produce(produce::Produce),
+    /// Print a topic's messages
+    Consume(consume::Consume),
+    /// Create, inspect, grow and delete topics
+    Topic(topic::Topics),
+    /// Inspect, reset and delete consumer groups
+    Group(group::Groups),
+    /// Show a broker's release, settings and counters
+    Status(status::Status),
+    /// Measure throughput and latency
+    #[command(subcommand)]
+    Bench(bench::Command),
+}
+
+impl Command {
+    fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Serve(command) => command.run(),
+            Self::Produce(command) => block_on(command.run()),
+            Self::Consume(command) => block_on(command.run()),
+            Self::Topic(command) => block_on(command.run()),
+            Self::Group(command) => block_on(command.run()),
+            Self::Status(command) => block_on(command.run()),
+            Self::Bench(command) => command.run(),
+        }
+    }
+}
+
+/// Runs the command in the process's arguments.
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    // glommio warns of what the engine arranges on purpose, so libraries speak only when debugging.
+    let libraries = if cli.log >= LevelFilter::DEBUG { cli.log } else { cli.log.min(LevelFilter::ERROR) };
+    let logs = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
+    tracing_subscriber::registry()
+        .with(logs.with_target(false).log_internal_errors(false))
+        .with(Targets::new().with_default(libraries).with_target("ringmq", cli.log))
+        .init();
+    match cli.command.run() {
+        Err(error) if !error.is::<output::Closed>() => {
+            output::remark("error", format_args!("{error:#}"));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_arguments_are_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

@@ -1,0 +1,57 @@
+//! `bench produce`, `consume` and `flow`: one run against any broker.
+
+use super::progress::{Display, Interrupt};
+use super::{args::Load, histogram, text};
+use crate::cli::{args::Broker, args::Format};
+use crate::load::{self, Direction, Labelled, OutputFolder, Workload};
+use anyhow::Result;
+use bytesize::ByteSize;
+use std::{path::PathBuf, slice};
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+pub struct Args {
+    #[command(flatten)]
+    load: Load,
+    /// Save the settings, figures, histogram and chart in this folder
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    broker: Broker,
+}
+
+impl Args {
+    pub fn run(self, workload: Workload, data: Option<ByteSize>) -> Result<()> {
+        let settings = self.load.settings(workload, data);
+        settings.check()?;
+        let folder = self.out.map(OutputFolder::claim).transpose()?;
+        let interrupt = Interrupt::catch_first()?;
+        let mut display = Display::new(workload.to_string(), &settings);
+        let run = load::run(self.broker.addr.trim(), &settings, &mut |progress| {
+            display.show(progress);
+            if interrupt.has_come() { Direction::Finish } else { Direction::Continue }
+        });
+        drop(display);
+
+        let saved = Labelled { label: workload.to_string(), run: run.map_err(advise)? };
+        let (runs, report) = (slice::from_ref(&saved), &saved.run.report);
+        if let Some(folder) = &folder {
+            folder.save(runs, text::latency_meaning(workload), &text::settings(report))?;
+        }
+        let saved = folder.map(|folder| format!("Saved in {}", folder.path().display()));
+        let notes = text::notes(report).into_iter().chain(saved).collect::<Vec<_>>().join("\n");
+        let page = text::paragraphs(&[text::summary(report), histogram::draw(runs), notes]);
+        let printed = self.format.report(report, page);
+        // A closed stdout must not turn a failed run into a success.
+        text::require_success(report).and(printed)
+    }
+}
+
+fn advise(error: load::Error) -> anyhow::Error {
+    match error {
+        load::Error::Broker(error) => Broker::advise(error),
+        error => error.into(),
+    }
+}

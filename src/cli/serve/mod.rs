@@ -1,0 +1,47 @@
+//! `ringmq serve`.
+
+mod settings;
+
+use super::output;
+use crate::server::Server;
+use anyhow::Result;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use settings::Settings;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::{iterator::Signals, low_level};
+use std::{path::PathBuf, thread};
+
+#[derive(clap::Args)]
+pub struct Serve {
+    #[command(flatten)]
+    settings: Settings,
+    /// A TOML file with any of the settings above, named as their flags. Flags win
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Serve {
+    pub fn run(self) -> Result<()> {
+        let from_file = self.config.as_deref().map(Settings::read).transpose()?.unwrap_or_default();
+        raise_open_files_limit();
+        let server = Server::start(self.settings.over(from_file))?;
+        // Only now: until it is ready, a broker has nothing to drain and a signal may simply end it.
+        let (mut signals, stopper) = (Signals::new([SIGINT, SIGTERM])?, server.stopper());
+        thread::Builder::new().name("signals".into()).spawn(move || {
+            let mut signals = signals.forever();
+            signals.next();
+            tracing::info!("stopping; a second signal ends the broker at once");
+            stopper.stop();
+            signals.next().map(low_level::emulate_default_handler)
+        })?;
+        // A broker whose stdout is closed can still serve.
+        _ = output::line(format_args!("ringmq ready native={}", server.addr()));
+        Ok(server.wait()?)
+    }
+}
+
+/// The usual soft limit of 1,024 descriptors would cap the connections.
+pub fn raise_open_files_limit() {
+    let files = getrlimit(Resource::Nofile);
+    _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+}

@@ -1,0 +1,5 @@
+//! The integration tests, as one binary so that they link once.
+
+#![cfg(feature = "cli")]
+
+pub mod support;
