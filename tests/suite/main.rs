@@ -3,3 +3,7 @@
 #![cfg(feature = "cli")]
 
 pub mod support;
+
+mod connections;
+mod durability;
+mod serve;

@@ -1,0 +1,6 @@
+//! What survives a crash, and what damage is repaired or refused.
+
+mod crashes;
+mod damage;
+mod ledger;
+mod power_cuts;
