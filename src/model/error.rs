@@ -72,12 +72,14 @@ error_codes! {
     TopicExists = 8,
     /// A send does not continue its producer stream, or the broker has forgotten the stream.
     OutOfSequence = 9,
-    /// Stored data failed its checksum or could not be read. The message names file and position.
+    /// Stored data failed its checksum. The message names file and position.
     Corrupt = 10,
     /// The broker is stopping and takes no new work.
     Stopping = 100,
     /// No connection could be made, so the request was never sent. Raised by clients.
     Unreachable = 101,
+    /// The broker could not read its disk. The message names the file and the cause.
+    DiskFailed = 102,
     /// The connection ended after the request was sent. Raised by clients.
     ConnectionLost = 200,
     /// The deadline passed after the request was sent. Raised by clients.

@@ -5,6 +5,7 @@ use super::{ServerError, native};
 use crate::engine::{Credit, Shard};
 use futures_lite::future;
 use glommio::io::PollableFd;
+use rustix::event::epoll;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 use std::{io, net::SocketAddr, rc::Rc, time::Duration};
 
@@ -62,8 +63,7 @@ pub async fn serve(shard: Rc<Shard>, listener: Socket) {
         }
     };
     future::or(shard.stopping(), accept_all).await;
-    // Dropping alone would leave it listening until the kernel has cancelled its poll.
-    let _ = listener.shutdown(std::net::Shutdown::Both);
+    drop(listener);
     all_closed.ready().await;
 }
 
@@ -72,7 +72,11 @@ async fn accept(listener: &Socket) -> io::Result<PollableFd<Socket>> {
         match listener.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC) {
             Ok((socket, _)) => return Ok(PollableFd::new(socket)?),
             Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
-                PollableFd::new(std::os::fd::AsFd::as_fd(listener))?.readable().await?;
+                // A poll in the ring would keep the port for a moment after `kill -9`, and a restart would
+                // find it taken. An epoll set does not keep its members open.
+                let set = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+                epoll::add(&set, listener, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
+                PollableFd::new(set)?.readable().await?;
             }
             Err(cause) if cause.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(cause) => return Err(cause),

@@ -20,6 +20,8 @@ pub struct Replies {
     /// `None` once the connection is closed.
     unsent: RefCell<Option<Unsent>>,
     owed: Cell<usize>,
+    /// Requests that may be waiting for a message, which only a stop waits for.
+    held: Cell<usize>,
     changed: Signal,
     pub fetched: Rc<Credit>,
     pub backlog: Rc<Credit>,
@@ -41,6 +43,7 @@ impl Replies {
         Rc::new(Self {
             unsent: Some(unsent).into(),
             owed: Cell::new(0),
+            held: Cell::new(0),
             changed: Signal::default(),
             fetched,
             backlog,
@@ -56,6 +59,17 @@ impl Replies {
     #[inline]
     pub fn pay(&self, write: impl FnOnce(&mut Outbound)) {
         self.owed.update(|owed| owed - 1);
+        self.push(write);
+    }
+
+    /// Notes a request that may wait for a message before its [`Self::release`], and returns how many now do.
+    pub fn hold(&self) -> usize {
+        self.held.update(|held| held + 1);
+        self.held.get()
+    }
+
+    pub fn release(&self, write: impl FnOnce(&mut Outbound)) {
+        self.held.update(|held| held - 1);
         self.push(write);
     }
 
@@ -81,6 +95,11 @@ impl Replies {
     /// Waits until every reply that is owed has been written.
     pub async fn settled(&self) {
         self.changed.until(|| self.owed.get() == 0 && self.is_flushed()).await;
+    }
+
+    /// Waits until every request has been answered, the held ones too.
+    pub async fn drained(&self) {
+        self.changed.until(|| self.owed.get() + self.held.get() == 0 && self.is_flushed()).await;
     }
 
     /// Writes replies as they come, until the socket fails or stalls.

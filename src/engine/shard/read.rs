@@ -138,5 +138,7 @@ impl Shard {
 
 fn unreadable(cause: StoreError) -> Error {
     tracing::error!("{cause}");
-    Error::new(ErrorCode::Corrupt, cause.to_string())
+    let code =
+        if matches!(cause, StoreError::Io { .. }) { ErrorCode::DiskFailed } else { ErrorCode::Corrupt };
+    Error::new(code, cause.to_string())
 }

@@ -8,7 +8,7 @@ use crate::engine::{Shard, timeout};
 use crate::model::codec::Sink;
 use crate::model::limits::REQUEST_BYTES_MAX;
 use crate::wire::{self, GREETING_BYTES, Reply};
-use futures_lite::{FutureExt, future};
+use futures_lite::FutureExt;
 use glommio::io::PollableFd;
 use requests::Session;
 use socket2::Socket;
@@ -30,9 +30,7 @@ pub async fn serve(shard: Rc<Shard>, socket: PollableFd<Socket>, arena: Rc<Arena
     };
     let stop = async {
         shard.stopping().await;
-        // Lets the fetches that were held be answered first.
-        future::yield_now().await;
-        timeout(DRAIN_MAX, replies.settled().or(shard.halted())).await;
+        timeout(DRAIN_MAX, replies.drained().or(shard.halted())).await;
     };
     read.or(stop).or(async { _ = replies.write_to(&socket).await }).await;
     replies.close();

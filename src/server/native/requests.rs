@@ -1,6 +1,6 @@
 //! Translating native requests into the broker's operations.
 
-use crate::engine::{Credit, Read, Shard};
+use crate::engine::{Read, Shard};
 use crate::model::limits::CONNECTION_FETCHES_MAX;
 use crate::model::{Error, Result, Topic};
 use crate::server::replies::Replies;
@@ -15,12 +15,11 @@ const REQUEST_OVERHEAD_BYTES: usize = 64 << 10;
 pub struct Session {
     shard: Rc<Shard>,
     replies: Rc<Replies>,
-    fetches: Rc<Credit>,
 }
 
 impl Session {
     pub fn new(shard: Rc<Shard>, replies: Rc<Replies>) -> Self {
-        Self { shard, replies, fetches: Credit::new(CONNECTION_FETCHES_MAX) }
+        Self { shard, replies }
     }
 
     /// Starts one request. Its reply is queued whenever it is ready.
@@ -37,17 +36,18 @@ impl Session {
                     replies.pay(|out| out.push_frame(id, &result.map_or_else(Reply::Error, Reply::Appended)));
                 });
             }
-            Ok(Request::Fetch(_)) if !self.fetches.is_ready() => {
-                let what = "unanswered fetches on one connection";
-                self.refuse(id, Error::over_limit(what, CONNECTION_FETCHES_MAX + 1, CONNECTION_FETCHES_MAX));
-            }
-            // Not owed: a connection that is ending does not wait for messages that may never come.
             Ok(Request::Fetch(request)) => {
-                let (shard, slot) = (self.shard.clone(), self.fetches.take(1));
+                let (shard, held) = (self.shard.clone(), replies.hold());
                 spawn(async move {
-                    let reply = fetch(&shard, request, &replies).await.unwrap_or_else(Reply::Error);
-                    replies.push(|out| out.push_frame(id, &reply));
-                    drop(slot);
+                    let reply = match held {
+                        ..=CONNECTION_FETCHES_MAX => fetch(&shard, request, &replies).await,
+                        _ => Err(Error::over_limit(
+                            "unanswered fetches on one connection",
+                            held,
+                            CONNECTION_FETCHES_MAX,
+                        )),
+                    };
+                    replies.release(|out| out.push_frame(id, &reply.unwrap_or_else(Reply::Error)));
                 });
             }
             Ok(request) => {
