@@ -73,9 +73,6 @@ impl Shard {
         reader: &Rc<Credit>,
     ) -> Result<Fetched> {
         let (queue, queues) = (check_queue(topic, queue)?, topic.queues);
-        if read.messages_max == 0 {
-            return Err(Error::new(ErrorCode::Invalid, "a fetch must allow at least one message"));
-        }
         read.bytes_max = read.bytes_max.min(FETCH_BYTES_MAX);
         read.wait = read.wait.min(Duration::from_millis(FETCH_WAIT_MS_MAX.into()));
         let owner = self.owner(queue);

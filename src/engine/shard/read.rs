@@ -56,6 +56,9 @@ impl Shard {
                 return Err(Self::refusal_when_stopping());
             }
         }
+        if read.messages_max == 0 {
+            return self.fetched(queue, read, Vec::new()).map(Some);
+        }
         let state = self.state.borrow();
         let Place::Recent(entries) = state.find(queue, Target::Offset(read.offset)) else { return Ok(None) };
         let cached = read.extent().of(entries).iter().map_while(|entry| self.log.read_tail(queue, entry));
