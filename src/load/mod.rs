@@ -24,6 +24,7 @@ mod tally;
 mod verify;
 mod window;
 
+pub use chart::{Bars, Heading};
 pub use crew::{Direction, Observer, Phase, Progress};
 pub use error::{Error, Result};
 pub use latency::{Latency, Percentiles, format_nanos};

@@ -1,6 +1,6 @@
 //! Folders of results: `runs.json`, which reads back, and a chart and `.hgrm` files for other tools.
 
-use super::{Error, Result, Run, chart};
+use super::{Bars, Error, Heading, Result, Run, chart};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -16,7 +16,6 @@ pub struct Labelled {
     /// The name.
     pub label: String,
     /// The run.
-    #[serde(flatten)]
     pub run: Run,
 }
 
@@ -54,17 +53,17 @@ impl OutputFolder {
     }
 
     /// Saves `runs`, whose labels must be fit for file names, and their chart.
-    pub fn save(&self, runs: &[Labelled], title: &str, subtitle: &str) -> Result<()> {
+    pub fn save(&self, runs: &[Labelled], heading: Heading, bars: Option<&Bars>) -> Result<()> {
         self.write_json(RUNS_FILE, &RunsFile { runs })?;
         for Labelled { label, run } in runs {
             self.write(&format!("{label}.{HGRM_EXTENSION}"), Ok(run.histogram.to_hgrm()))?;
         }
-        self.draw(runs, title, subtitle).map(drop)
+        self.draw(runs, heading, bars).map(drop)
     }
 
     /// Writes one chart of all `runs`, and returns its path.
-    pub fn draw(&self, runs: &[Labelled], title: &str, subtitle: &str) -> Result<PathBuf> {
-        self.write(CHART_FILE, chart::draw(runs, title, subtitle).map_err(io::Error::other))
+    pub fn draw(&self, runs: &[Labelled], heading: Heading, bars: Option<&Bars>) -> Result<PathBuf> {
+        self.write(CHART_FILE, chart::draw(runs, heading, bars).map_err(io::Error::other))
     }
 
     /// Writes `value` to the file `name`.
@@ -118,7 +117,8 @@ mod tests {
     fn saved() -> (tempfile::TempDir, Vec<Labelled>, String) {
         let folder = tempfile::tempdir().unwrap();
         let runs = vec![Labelled { label: "produce".into(), run: Run::example(None, tally(3000)).unwrap() }];
-        OutputFolder::claim(folder.path().into()).unwrap().save(&runs, "Title", "Subtitle").unwrap();
+        let heading = Heading { title: "Title", subtitle: "Subtitle" };
+        OutputFolder::claim(folder.path().into()).unwrap().save(&runs, heading, None).unwrap();
         let text = fs::read_to_string(folder.path().join(RUNS_FILE)).unwrap();
         (folder, runs, text)
     }
@@ -149,6 +149,16 @@ mod tests {
             let error = read_runs(folder.path()).unwrap_err().to_string();
             assert!(error.starts_with(&format!("{} is damaged", path.display())), "{error}");
         }
+    }
+
+    #[test]
+    fn a_bad_value_is_named_by_its_line() {
+        let (folder, _, text) = saved();
+        let field = "\"messages\": 2000";
+        let line = text.lines().position(|line| line.contains(field)).unwrap() + 1;
+        fs::write(folder.path().join(RUNS_FILE), text.replace(field, "\"messages\": null")).unwrap();
+        let error = read_runs(folder.path()).unwrap_err().to_string();
+        assert!(error.contains(&format!("at line {line} ")), "{error}");
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use super::progress::{Display, Interrupt};
 use super::{args::Shape, histogram, output_folder, scratch::Scratch, text};
 use crate::cli::{args::Format, output};
-use crate::load::{self, Direction, Labelled, Report, Run, Settings, Workload};
+use crate::load::{self, Bars, Direction, Heading, Labelled, Report, Run, Settings, Workload};
 use crate::model::FlushMode;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
@@ -115,7 +115,18 @@ impl Args {
         let modes = FlushMode::ALL.into_iter().enumerate().map(mode).collect();
         let out = folder.path().display().to_string();
         let comparison = Comparison { rate, sync_delay: self.sync_delay, out, modes };
-        folder.save(&latencies, "Send to acknowledgement, by flush mode", &comparison.conditions())?;
+        // Latency at a rate that the baseline sustains hides what sharing a sync buys, so the peaks go with it.
+        let bars = Bars {
+            heading: Heading { title: "Peak messages a second", subtitle: &text::settings(&peaks[0].report) },
+            values: peaks
+                .iter()
+                .map(|run| run.report.messages_per_second)
+                .map(|rate| (rate, text::count(rate)))
+                .collect(),
+        };
+        let heading =
+            Heading { title: "Send to acknowledgement, by flush mode", subtitle: &comparison.conditions() };
+        folder.save(&latencies, heading, Some(&bars))?;
         folder.write_json(COMPARISON_FILE, &comparison)?;
         self.format.report(&comparison, comparison.page(&latencies))
     }
@@ -182,7 +193,7 @@ fn round_rate(rate: f64) -> u64 {
 impl Comparison<'_> {
     /// What the latency runs had in common.
     fn conditions(&self) -> String {
-        let size = ByteSize(self.modes[0].latency.settings.size);
+        let size = text::size(self.modes[0].latency.settings.size);
         let delay = self.sync_delay.map(|delay| format!(", each sync slowed by {}", format_duration(delay)));
         format!(
             "{} messages a second, {size} each, one a request{}",

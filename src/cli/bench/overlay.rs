@@ -2,7 +2,7 @@
 
 use super::{histogram, output_folder, text};
 use crate::cli::args::Format;
-use crate::load::{self, Labelled};
+use crate::load::{self, Heading, Labelled};
 use anyhow::Result;
 use serde_json::json;
 use std::path::PathBuf;
@@ -26,8 +26,8 @@ impl Args {
         let title = shared(reports().map(|report| text::latency_meaning(report.settings.workload)));
         let settings = shared(reports().map(text::settings));
         let folder = output_folder(self.out, "report")?;
-        let chart =
-            folder.draw(&runs, title.unwrap_or("Latency"), settings.as_deref().unwrap_or_default())?;
+        let heading = Heading { title: title.unwrap_or("Latency"), subtitle: &settings.unwrap_or_default() };
+        let chart = folder.draw(&runs, heading, None)?;
         let rows = runs.iter().map(|Labelled { label, run: load::Run { report, .. } }| {
             let [rate, errors] = [report.messages_per_second, report.errors as f64].map(text::count);
             let [syncs, shared] = text::syncs(&report.broker);

@@ -3,7 +3,7 @@
 use super::progress::{Display, Interrupt};
 use super::{args::Load, histogram, text};
 use crate::cli::{args::Broker, args::Format};
-use crate::load::{self, Direction, Labelled, OutputFolder, Workload};
+use crate::load::{self, Direction, Heading, Labelled, OutputFolder, Workload};
 use anyhow::Result;
 use bytesize::ByteSize;
 use std::{path::PathBuf, slice};
@@ -38,7 +38,9 @@ impl Args {
         let saved = Labelled { label: workload.to_string(), run: run.map_err(advise)? };
         let (runs, report) = (slice::from_ref(&saved), &saved.run.report);
         if let Some(folder) = &folder {
-            folder.save(runs, text::latency_meaning(workload), &text::settings(report))?;
+            let heading =
+                Heading { title: text::latency_meaning(workload), subtitle: &text::settings(report) };
+            folder.save(runs, heading, None)?;
         }
         let saved = folder.map(|folder| format!("Saved in {}", folder.path().display()));
         let notes = text::notes(report).into_iter().chain(saved).collect::<Vec<_>>().join("\n");

@@ -26,6 +26,10 @@ pub fn count(value: f64) -> String {
     HumanCount(value.round() as u64).to_string()
 }
 
+pub fn size(bytes: u64) -> String {
+    ByteSize(bytes).to_string().replace(".0 ", " ")
+}
+
 pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", HumanCount(number), if number == 1 { "" } else { "s" })
 }
@@ -50,10 +54,10 @@ pub fn settings(report: &Report) -> String {
     let rate = settings.rate.map(|rate| format!(", {} messages/s", HumanCount(rate))).unwrap_or_default();
     format!(
         "{} messages, {} a request, {} with up to {} in flight, {} in {}{rate}",
-        ByteSize(settings.size),
+        size(settings.size),
         HumanCount(settings.batch.into()),
         counted(settings.connections.into(), "connection"),
-        counted(settings.in_flight.into(), "request"),
+        HumanCount(settings.in_flight.into()),
         counted(report.queues, "queue"),
         counted(settings.topics.into(), "topic"),
     )
