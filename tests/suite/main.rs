@@ -4,6 +4,9 @@
 
 pub mod support;
 
+mod bench;
+mod bench_compare;
+mod bench_faults;
 mod connections;
 mod durability;
 mod serve;
