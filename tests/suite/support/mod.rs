@@ -1,10 +1,14 @@
 //! Fixtures that the tests share.
 
 mod broker;
+mod messages;
 mod process;
+mod proxy;
 
 pub use broker::Broker;
+pub use messages::{next_text, read_all, receive, text};
 pub use process::{Finished, Process, ringmq};
+pub use proxy::{Fate, Proxy};
 
 use std::time::{Duration, Instant};
 use tempfile::TempDir;
