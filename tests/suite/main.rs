@@ -14,4 +14,5 @@ mod client;
 mod client_faults;
 mod connections;
 mod durability;
+mod protocol_doc;
 mod serve;
