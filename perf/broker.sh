@@ -19,10 +19,10 @@ start_broker() {
   export RINGMQ_ADDR
 }
 
-# stop_broker [SIGNAL]: keeps its data.
+# stop_broker SIGNAL: keeps its data.
 stop_broker() {
   if [[ -n $broker ]]; then
-    kill -s "${1:-TERM}" "$broker"
+    kill -s "$1" "$broker"
     wait "$broker" 2>/dev/null || true
     broker=
   fi
