@@ -1,5 +1,6 @@
 //! One queue: its offsets, and each group's progress in it.
 
+use super::streams::{Stream, Streams};
 use crate::model::codec::encoded;
 use crate::model::{GroupId, Timestamp};
 use crate::store::index::{Entry, QueueIndex};
@@ -11,6 +12,7 @@ pub struct Queue {
     /// The offset that the next message gets: past what is applied and what is pending.
     next_offset: u64,
     last_stored_at: Timestamp,
+    pub streams: Streams,
     groups: BTreeMap<GroupId, Progress>,
 }
 
@@ -35,6 +37,7 @@ encoded! {
     #[derive(Debug)]
     pub struct SavedQueue {
         index: QueueIndex,
+        streams: Vec<Stream>,
         groups: Vec<(GroupId, u64)>,
     }
 }
@@ -97,12 +100,22 @@ impl Queue {
     /// The applied state.
     pub fn save(&self) -> SavedQueue {
         let groups = self.groups.iter().filter_map(|(group, progress)| Some((*group, progress.applied?)));
-        SavedQueue { index: self.index.clone(), groups: groups.collect() }
+        SavedQueue {
+            index: self.index.clone(),
+            streams: self.streams.save(self.end()),
+            groups: groups.collect(),
+        }
     }
 
     pub fn restore(saved: SavedQueue) -> Self {
         let (next_offset, last_stored_at) = saved.index.end();
-        let mut queue = Self { index: saved.index, next_offset, last_stored_at, groups: BTreeMap::new() };
+        let mut queue = Self {
+            index: saved.index,
+            next_offset,
+            last_stored_at,
+            streams: Streams::restore(saved.streams),
+            groups: BTreeMap::new(),
+        };
         saved.groups.into_iter().for_each(|(group, offset)| queue.apply_progress(group, offset));
         queue
     }

@@ -2,7 +2,7 @@
 
 use super::catalog::{Catalog, SavedCatalog};
 use super::queue::{Move, Queue, SavedQueue};
-use super::streams::{SavedStream, Streams};
+use super::streams::Streams;
 use crate::model::codec::{Encode, Reader, encoded};
 use crate::model::{Error, ErrorCode, GroupId, QueueId, Result, Sequence, Timestamp, TopicId};
 use crate::store::index::{Entry, Place, Target, owner};
@@ -57,21 +57,19 @@ pub struct State {
     planned: Option<Catalog>,
     /// A queue that has never had a message or a reader is absent.
     queues: HashMap<QueueId, Queue>,
-    streams: Streams,
 }
 
 encoded! {
     struct Saved {
         catalog: SavedCatalog,
         queues: Vec<(QueueId, SavedQueue)>,
-        streams: Vec<SavedStream>,
     }
 }
 
 impl State {
     pub fn new(shard: usize, shards: usize) -> Self {
-        let (catalog, queues, streams) = Default::default();
-        Self { shard, shards, catalog, planned: None, queues, streams }
+        let (catalog, queues) = Default::default();
+        Self { shard, shards, catalog, planned: None, queues }
     }
 
     pub fn catalog(&self) -> &Catalog {
@@ -107,12 +105,13 @@ impl State {
         mut log: impl FnMut(&Fact, Body),
     ) -> Result<u64> {
         let count = bodies.as_ref().iter().map(|body| body.count).sum();
-        if let Some(original) = self.streams.check(queue, sequence, count)? {
+        let open = self.open_queue(queue)?;
+        if let Some(original) = open.streams.check(sequence, count)? {
             return Ok(original);
         }
-        let (start, stored_at) = self.open_queue(queue)?.assign(count, now);
+        let (start, stored_at) = open.assign(count, now);
         let whole = Stamp { queue, first_offset: start, count, stored_at, tags: 0, sequence };
-        self.streams.note(&whole);
+        open.streams.note(&whole);
         let mut first_offset = start;
         for body in bodies {
             let Body { count, tags, .. } = body;
@@ -181,7 +180,7 @@ impl State {
             Fact::Messages(stamp) => {
                 let Ok(queue) = self.open_queue(stamp.queue) else { return Changed::Nothing };
                 if queue.apply_messages(Entry::new(stamp, position, size)) {
-                    self.streams.note(stamp);
+                    queue.streams.note(stamp);
                 }
                 Changed::Queue(stamp.queue)
             }
@@ -220,11 +219,11 @@ impl State {
         let sealed = self.queues.iter_mut().map(|(id, queue)| (*id, queue.index.seal(generation)));
         let mut sealed: Vec<_> = sealed.filter(|(_, entries)| !entries.is_empty()).collect();
         sealed.sort_unstable_by_key(|(id, _)| *id);
-        self.streams.expire(streams_max);
+        let since = Streams::keep_since(self.queues.values().map(|queue| &queue.streams), streams_max);
+        self.queues.values_mut().for_each(|queue| queue.streams.forget_before(since));
         let saved = Saved {
             catalog: if self.shard == SETTINGS_SHARD { self.catalog.save() } else { SavedCatalog::default() },
             queues: self.queues.iter().map(|(id, queue)| (*id, queue.save())).collect(),
-            streams: self.streams.save(|queue| self.end(queue)),
         };
         (sealed, saved.encoded())
     }
@@ -240,11 +239,6 @@ impl State {
             }
             let queues = saved.queues.into_iter().filter(|(id, _)| owns(*id));
             self.queues.extend(queues.map(|(id, queue)| (id, Queue::restore(queue))));
-            saved
-                .streams
-                .into_iter()
-                .filter(|stream| owns(stream.queue))
-                .for_each(|stream| self.streams.restore(stream));
         }
     }
 }

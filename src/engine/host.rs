@@ -14,6 +14,9 @@ use std::{io, num::NonZero};
 const MEMLOCK_BYTES_MIN: u64 = 512 << 10;
 /// Rings count against `memlock`, and there are three for each core.
 const RING_DEPTH: usize = 64;
+/// Spares a lone request a sleep and a wake-up between its hops. Much longer, and a client on the same
+/// machine waits for the CPU.
+const SPIN: Duration = Duration::from_micros(30);
 /// The kernel gives back a dead process's locked memory in the background.
 const MEMLOCK_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -135,17 +138,13 @@ impl Seating {
         let width = if cpus.is_empty() { usable } else { cpus.len() };
         let shards = config.shards.unwrap_or(width - 1).max(1);
         // Polling pays only on a CPU that no other core needs.
-        let spin = if shards < width { spin() } else { Duration::ZERO };
+        let spin = if shards < width { SPIN } else { Duration::ZERO };
         let seat = |number: usize| Seat { cpu: cpus.get(number).copied(), spin };
         Ok(Self {
             shards: (0..shards).map(|shard| seat(shard % (width - 1).max(1))).collect(),
             writer: seat(width - 1),
         })
     }
-}
-
-fn spin() -> Duration {
-    Duration::from_micros(std::env::var("SPIN").map_or(0, |it| it.parse().unwrap()))
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@
 
 use super::Error;
 use bytes::{BufMut, Bytes, BytesMut};
+use smallvec::SmallVec;
 
 /// Why bytes could not be decoded.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -202,19 +203,30 @@ impl Decode for Bytes {
     }
 }
 
-impl<T: Encode> Encode for Vec<T> {
-    fn encode(&self, out: &mut impl Sink) {
-        (self.len() as u32).encode(out);
-        self.iter().for_each(|item| item.encode(out));
-    }
-}
+macro_rules! lists {
+    ($([$($generics:tt)*] $list:ty,)*) => {$(
+        impl<T: Encode, $($generics)*> Encode for $list {
+            #[inline]
+            fn encode(&self, out: &mut impl Sink) {
+                (self.len() as u32).encode(out);
+                self.iter().for_each(|item| item.encode(out));
+            }
+        }
 
-impl<T: Decode> Decode for Vec<T> {
-    fn decode(input: &mut Reader) -> Result<Self, Malformed> {
-        // Collected item by item, so that a false count cannot size an allocation.
-        (0..input.read::<u32>()?).map(|_| input.read()).collect()
-    }
+        impl<T: Decode, $($generics)*> Decode for $list {
+            #[inline]
+            fn decode(input: &mut Reader) -> Result<Self, Malformed> {
+                // Item by item, so that a false count cannot size an allocation.
+                let mut list = Self::new();
+                for _ in 0..input.read::<u32>()? {
+                    list.push(input.read()?);
+                }
+                Ok(list)
+            }
+        }
+    )*};
 }
+lists!([] Vec<T>, [const N: usize] SmallVec<[T; N]>,);
 
 impl<A: Encode, B: Encode> Encode for (A, B) {
     fn encode(&self, out: &mut impl Sink) {
