@@ -8,6 +8,8 @@ const FRAME_BYTES_FULL: usize = 512 << 10;
 /// A frame takes no further submission that would carry it past this.
 pub const FRAME_BYTES_MAX: usize = 2 << 20;
 const WRITES_IN_FLIGHT_MAX: usize = 4;
+/// The most commits that go by without gathering before it is tried again.
+const REST_COMMITS_MAX: u32 = 64;
 
 #[derive(Debug)]
 pub struct Pacer {
@@ -19,6 +21,10 @@ pub struct Pacer {
     /// this many will be back soon, and one sync can serve them all.
     expected: usize,
     free_since: Option<Instant>,
+    /// Senders that are slow to come back, or that never wait, only lose by gathering. So after each time
+    /// that it ran out, twice as many commits start without it.
+    rest: u32,
+    rest_left: u32,
 }
 
 /// What has been submitted and is not yet in a frame.
@@ -38,7 +44,7 @@ pub enum Pace {
 
 impl Pacer {
     pub fn new(mode: FlushMode, window: Duration) -> Self {
-        Self { mode, window, sync_time: Duration::ZERO, expected: 0, free_since: None }
+        Self { mode, window, sync_time: Duration::ZERO, expected: 0, free_since: None, rest: 0, rest_left: 0 }
     }
 
     /// When to start the next commit.
@@ -49,12 +55,32 @@ impl Pacer {
         }
         let start = match self.mode {
             FlushMode::Window if !full => waiting.since + self.window,
-            FlushMode::Group if !full && waiting.requests < self.expected => {
-                waiting.since.max(self.free_since.unwrap_or(waiting.since)) + self.sync_time.min(self.window)
+            // Past half a sync, two groups that take turns on the disk do better than one that waits.
+            FlushMode::Group if self.rest_left == 0 && self.awaits_more(waiting) => {
+                waiting.since.max(self.free_since.unwrap_or(waiting.since))
+                    + self.window.min(self.sync_time / 2)
             }
             _ => now,
         };
         if start <= now { Pace::Now } else { Pace::At(start) }
+    }
+
+    fn awaits_more(&self, waiting: Waiting) -> bool {
+        waiting.requests < self.expected && waiting.bytes < FRAME_BYTES_FULL
+    }
+
+    /// Notes that a commit of `waiting` starts.
+    pub fn started(&mut self, waiting: Waiting) {
+        if self.rest_left > 0 {
+            self.rest_left -= 1;
+        } else {
+            self.rest = if self.awaits_more(waiting) {
+                (self.rest * 2).clamp(1, REST_COMMITS_MAX)
+            } else {
+                self.rest / 2
+            };
+            self.rest_left = if self.awaits_more(waiting) { self.rest } else { 0 };
+        }
     }
 
     /// Notes a commit that ran from `started` until `now`, when the broker held `requests`, its own included.
@@ -90,11 +116,22 @@ mod tests {
     }
 
     #[test]
-    fn group_gathers_for_one_sync_time_or_until_all_are_back() {
+    fn group_gathers_for_half_a_sync_time_or_until_all_are_back() {
         let (pacer, now) = after_commit(FlushMode::Group, 2 * MS, 50);
-        assert_eq!(pacer.pace(small(20, now - MS), 0, now), Pace::At(now + 2 * MS));
-        assert_eq!(pacer.pace(small(20, now), 0, now + 2 * MS), Pace::Now);
+        assert_eq!(pacer.pace(small(20, now - MS), 0, now), Pace::At(now + MS));
+        assert_eq!(pacer.pace(small(20, now), 0, now + MS), Pace::Now);
         assert_eq!(pacer.pace(small(50, now), 0, now), Pace::Now);
+    }
+
+    #[test]
+    fn gathering_that_runs_out_is_tried_ever_more_rarely() {
+        let (mut pacer, now) = after_commit(FlushMode::Group, 2 * MS, 50);
+        let gathers = |_: &u32| {
+            let gathers = pacer.pace(small(20, now), 0, now) != Pace::Now;
+            pacer.started(small(20, now));
+            gathers
+        };
+        assert_eq!(Vec::from_iter((0..210).filter(gathers)), [0, 2, 5, 10, 19, 36, 69, 134, 199]);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::{path::PathBuf, time::Duration};
 
 const SHARDS_MAX: usize = 256;
-const MEMORY_BYTES_MIN: u64 = 32 << 20;
+const MEMORY_BYTES_MIN: u64 = 64 << 20;
 const FLUSH_WINDOW_MAX: Duration = Duration::from_secs(1);
 
 /// A broker's settings. Start from [`Config::new`].

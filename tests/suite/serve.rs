@@ -46,7 +46,7 @@ fn a_bad_setting_is_named_and_creates_nothing() {
     let dir = scratch_dir();
     for (args, cause) in [
         (["--shards", "0"], "--shards must be from 1"),
-        (["--memory", "1MiB"], "--memory must be at least 32 MiB"),
+        (["--memory", "1MiB"], "--memory must be at least 64 MiB"),
         (["--segment-size", "1KiB"], "--segment-size must be from 64 KiB"),
         (["--flush-window", "1h"], "--flush-window must be at most 1s"),
         (["--cpus", "1023"], "this process may use only"),

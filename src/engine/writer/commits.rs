@@ -152,7 +152,10 @@ impl Commits<'_> {
                 Pace::AfterAWrite => break,
             }
             match self.log.tip().room().filter(|room| *room >= oldest.records.size()) {
-                Some(room) => self.start_write(room, now),
+                Some(room) => {
+                    self.pacer.started(waiting);
+                    self.start_write(room, now);
+                }
                 None if self.writes.is_empty() => {
                     self.finish_sync().await?;
                     roll(self.log, self.shards, self.checkpoints).await?;

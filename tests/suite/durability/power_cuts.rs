@@ -15,7 +15,7 @@ fn start(disk: &SimulatedDisk, flush: FlushMode, shards: usize) -> Result<Server
         flush_window: Duration::from_micros(200),
         shards: Some(shards),
         segment_bytes: 64 << 10,
-        memory_bytes: 32 << 20,
+        memory_bytes: 64 << 20,
         ..Config::new("")
     };
     Server::start_simulated(config, disk)
