@@ -4,7 +4,7 @@ use crate::model::FlushMode;
 use std::time::{Duration, Instant};
 
 /// This much is worth a write of its own, even while others are in flight.
-const FRAME_BYTES_FULL: usize = 512 << 10;
+const FRAME_BYTES_FULL: usize = 256 << 10;
 /// A frame takes no further submission that would carry it past this.
 pub const FRAME_BYTES_MAX: usize = 2 << 20;
 const WRITES_IN_FLIGHT_MAX: usize = 4;

@@ -100,7 +100,7 @@ encoded! {
     /// When a commit starts, and what an acknowledgement means.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
     pub enum FlushMode {
-        /// On stable storage. A commit gathers for at most one recent sync time.
+        /// On stable storage. A commit gathers for at most half a recent sync time.
         #[default]
         Group = 0,
         /// On stable storage. A commit gathers for the whole flush window.

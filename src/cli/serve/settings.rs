@@ -25,7 +25,7 @@ pub struct Settings {
     listen: Option<Address>,
     /// When a commit starts, and what an acknowledgement means [default: group]
     ///
-    /// group: on disk; a commit gathers for at most one recent sync time.
+    /// group: on disk; a commit gathers for at most half a recent sync time.
     /// window: on disk; a commit gathers for the whole flush window, for the fewest syncs.
     /// sync: on disk; a commit starts as soon as the disk is free.
     /// async: written, and synced within 500 ms; survives kill -9 but not a power cut.
