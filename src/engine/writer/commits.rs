@@ -36,6 +36,8 @@ struct Commits<'a> {
     unsynced_since: Option<Instant>,
     sync: Option<BoxedLocal<Result<u64>>>,
     alarm: Option<(Instant, Timer)>,
+    /// Whether a write that is due waits for the space ahead to be clear.
+    awaits_clear: bool,
     shards_serving: usize,
 }
 
@@ -73,6 +75,7 @@ pub async fn run(
         unsynced_since: None,
         sync: None,
         alarm: None,
+        awaits_clear: false,
         shards_serving: shards.count(),
         common,
         log,
@@ -84,7 +87,7 @@ pub async fn run(
     for write in commits.writes {
         let _ = write.done.await;
     }
-    result
+    result.and(future::poll_fn(|context| log.poll_clear(context)).await.map_err(Into::into))
 }
 
 impl Commits<'_> {
@@ -113,6 +116,7 @@ impl Commits<'_> {
             self.note_synced(durable?);
             happened = true;
         }
+        happened |= self.log.poll_clear(context)?.is_ready() && std::mem::take(&mut self.awaits_clear);
         happened |= self.checkpoints.poll_published(context)?.is_ready();
         happened |= self.alarm.take_if(|(_, timer)| timer.poll(context).is_ready()).is_some();
         if let Some(Poll::Ready(written)) = self.writes.front_mut().map(|write| write.done.poll(context)) {
@@ -152,6 +156,10 @@ impl Commits<'_> {
                 Pace::AfterAWrite => break,
             }
             match self.log.tip().room().filter(|room| *room >= oldest.records.size()) {
+                Some(_) if !self.log.is_clear_for(self.queued_bytes) => {
+                    self.awaits_clear = true;
+                    break;
+                }
                 Some(room) => {
                     self.pacer.started(waiting);
                     self.start_write(room, now);
@@ -220,7 +228,9 @@ impl Commits<'_> {
             self.announced = tip.position;
             self.shards.tell_all(|| ToShard::Advanced(tip.position));
         }
-        self.checkpoints.note_frame(write.records, tip, self.shards).await
+        self.checkpoints.note_frame(write.records, tip, self.shards).await?;
+        self.log.prepare();
+        Ok(())
     }
 
     /// In async mode, starts a sync if one is due, and otherwise returns when one will be.

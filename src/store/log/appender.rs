@@ -1,11 +1,13 @@
 //! Writing frames at the end of the log.
 
 use super::frame::HEADER_BYTES;
+use super::runway::Runway;
 use super::{FrameKind, Log, Segment, Submission, Tip};
 use crate::store::Result;
-use crate::store::disk::{Access, Blocks, Disk, File};
+use crate::store::disk::{Access, Blocks, Disk, File, round_up};
 use crate::store::record::Records;
 use futures_lite::future::{self, BoxedLocal, FutureExt};
+use std::task::{Context, Poll};
 use std::{rc::Rc, sync::Arc};
 
 pub struct Appender {
@@ -17,6 +19,7 @@ pub struct Appender {
     durable: u64,
     /// The next segment, made in the background once this one is half full.
     spare: Option<BoxedLocal<Result<Segment>>>,
+    runway: Runway,
 }
 
 /// A frame that has reached the device.
@@ -33,7 +36,16 @@ impl Appender {
         let file = log.disk.open(&tip.segment.name(), access).await?;
         let spare =
             log.segment_at(tip.segment.end()).ok().map(|spare| future::ready(Ok(spare)).boxed_local());
-        Ok(Self { disk: log.disk.clone(), access, segment_bytes, file, tip, durable: tip.position, spare })
+        Ok(Self {
+            disk: log.disk.clone(),
+            access,
+            segment_bytes,
+            file,
+            tip,
+            durable: tip.position,
+            spare,
+            runway: Runway::default(),
+        })
     }
 
     /// The tip after the last frame started.
@@ -49,6 +61,23 @@ impl Appender {
     /// Notes that everything before `position` has been written through, or covered by [`Self::sync`].
     pub fn note_durable(&mut self, position: u64) {
         self.durable = self.durable.max(position);
+    }
+
+    /// Whether a frame with this much payload may start now. If not, wait for [`Self::poll_clear`].
+    pub fn is_clear_for(&self, payload_len: usize) -> bool {
+        self.runway.is_clear_to(self.tip.position + round_up(HEADER_BYTES + payload_len) as u64)
+    }
+
+    /// Ready when a frame of any size may start.
+    pub fn poll_clear(&mut self, context: &mut Context) -> Poll<Result<()>> {
+        self.runway.poll_clear(context)
+    }
+
+    /// Prepares the space ahead. Best called just after a commit, when the disk is free.
+    pub fn prepare(&mut self) {
+        if self.access == Access::WriteThrough {
+            self.runway.extend(&self.tip, &self.file);
+        }
     }
 
     /// Makes a frame of `submissions`, which must fit [`Tip::room`], and returns its write.
@@ -77,6 +106,7 @@ impl Appender {
         });
         let (file, tip) = (self.file.clone(), self.tip);
         assert!(tip.position <= tip.segment.end(), "a frame overran its segment");
+        assert!(self.runway.is_clear_to(tip.position), "zeros could land on a frame");
         Box::pin(async move {
             let bytes = file.write(header.position - tip.segment.base, blocks).await?;
             let frame = Records { position: header.position, bytes };
@@ -93,6 +123,7 @@ impl Appender {
     /// Durably writes a frame without records, after making all before it durable. No write may be in
     /// flight, and the segment must have room.
     pub async fn mark(&mut self, kind: FrameKind) -> Result<()> {
+        future::poll_fn(|context| self.poll_clear(context)).await?;
         self.make_durable().await?;
         self.write(kind, std::iter::empty()).await?;
         self.make_durable().await

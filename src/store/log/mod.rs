@@ -11,6 +11,7 @@ mod appender;
 mod directory;
 mod frame;
 mod reader;
+mod runway;
 mod scanner;
 mod segment;
 mod submission;
