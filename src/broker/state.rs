@@ -81,6 +81,10 @@ impl State {
         self.queues.get(&queue).map_or(0, Queue::end)
     }
 
+    pub fn record_bytes_max(&self, queue: QueueId) -> u32 {
+        self.queues.get(&queue).map_or(0, |queue| queue.index.record_bytes_max)
+    }
+
     pub fn find(&self, queue: QueueId, target: Target) -> Place<'_> {
         self.queues.get(&queue).map_or(Place::Recent(&[]), |queue| queue.index.find(target))
     }

@@ -4,7 +4,7 @@ use super::ServerError;
 use crate::model::FlushMode;
 use crate::model::limits::BATCH_BYTES_MAX;
 use crate::store::disk::BLOCK_BYTES;
-use crate::store::log::{SEGMENT_BYTES_MAX, SEGMENT_BYTES_MIN};
+use crate::store::log::SEGMENT_BYTES_MAX;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::{path::PathBuf, time::Duration};
 
@@ -51,13 +51,13 @@ impl Config {
         }
     }
 
-    pub(super) fn check(&self) -> Result<(), ServerError> {
+    pub(super) fn check(&self, segment_bytes_min: u64) -> Result<(), ServerError> {
         let refuse = |setting, problem| Err(ServerError::Setting { setting, problem });
         if let Some(shards) = self.shards.filter(|shards| !(1..=SHARDS_MAX).contains(shards)) {
             return refuse("shards", format!("must be from 1 to {SHARDS_MAX}, not {shards}"));
         }
-        if !(SEGMENT_BYTES_MIN..=SEGMENT_BYTES_MAX).contains(&self.segment_bytes) {
-            let (min, max, found) = (SEGMENT_BYTES_MIN >> 10, SEGMENT_BYTES_MAX >> 30, self.segment_bytes);
+        if !(segment_bytes_min..=SEGMENT_BYTES_MAX).contains(&self.segment_bytes) {
+            let (min, max, found) = (segment_bytes_min >> 10, SEGMENT_BYTES_MAX >> 30, self.segment_bytes);
             return refuse("segment-size", format!("must be from {min} KiB to {max} GiB, not {found} bytes"));
         }
         if self.memory_bytes < MEMORY_BYTES_MIN {

@@ -18,8 +18,8 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(config: Config) -> Result<Self, ServerError> {
-        config.check()?;
+    pub fn new(config: Config, segment_bytes_min: u64) -> Result<Self, ServerError> {
+        config.check(segment_bytes_min)?;
         host::check_io_uring()?;
         Ok(Self { seating: Seating::on_this_host(&config)?, config })
     }

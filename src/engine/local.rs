@@ -3,27 +3,30 @@
 use futures_lite::future;
 use std::cell::{Cell, RefCell};
 use std::task::{Poll, Waker};
-use std::{rc::Rc, time::Duration};
+use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
 /// Wakes the tasks that wait for a condition, in the order that they came.
 #[derive(Default)]
-pub struct Signal(RefCell<Vec<Waker>>);
+pub struct Signal {
+    wakers: RefCell<BTreeMap<u64, Waker>>,
+    count_ever: Cell<u64>,
+}
+
+/// A place in a [`Signal`]'s line, which is given up on drop.
+struct Turn<'a>(&'a Signal, u64);
 
 impl Signal {
     /// Waits until `condition` holds. Whoever may make it hold must call [`Self::notify`].
     pub async fn until(&self, condition: impl Fn() -> bool) {
-        // A task that is woken for other reasons must not be listed again each time.
-        let mut listed: Option<usize> = None;
+        if condition() {
+            return;
+        }
+        let turn = Turn(self, self.count_ever.replace(self.count_ever.get() + 1));
         future::poll_fn(|context| {
             if condition() {
                 return Poll::Ready(());
             }
-            let mut wakers = self.0.borrow_mut();
-            let is_listed = |at: usize| wakers.get(at).is_some_and(|waker| waker.will_wake(context.waker()));
-            if !listed.is_some_and(is_listed) && !is_listed(wakers.len().wrapping_sub(1)) {
-                listed = Some(wakers.len());
-                wakers.push(context.waker().clone());
-            }
+            self.wakers.borrow_mut().entry(turn.1).or_insert_with(|| context.waker().clone());
             Poll::Pending
         })
         .await;
@@ -31,15 +34,28 @@ impl Signal {
 
     #[inline]
     pub fn notify(&self) {
-        if !self.0.borrow().is_empty() {
-            self.0.take().into_iter().for_each(Waker::wake);
+        while let Some((_, waker)) = self.next() {
+            waker.wake();
         }
+    }
+
+    #[inline]
+    fn next(&self) -> Option<(u64, Waker)> {
+        self.wakers.borrow_mut().pop_first()
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let waker = self.0.wakers.borrow_mut().remove(&self.1);
+        drop(waker);
     }
 }
 
 /// A share of memory. Any amount can be taken while some is left, so the largest request always gets
 /// through, and the share is overdrawn by one taking at most.
 pub struct Credit {
+    total: usize,
     left: Cell<isize>,
     returned: Signal,
 }
@@ -52,12 +68,21 @@ pub struct Permit {
 
 impl Credit {
     pub fn new(bytes: usize) -> Rc<Self> {
-        Rc::new(Self { left: Cell::new(bytes as isize), returned: Signal::default() })
+        Rc::new(Self { total: bytes, left: Cell::new(bytes as isize), returned: Signal::default() })
     }
 
     #[inline]
     pub fn is_ready(&self) -> bool {
         self.left.get() > 0
+    }
+
+    pub fn total(&self) -> usize {
+        self.total
+    }
+
+    /// Whether any task waits for it.
+    pub fn is_wanted(&self) -> bool {
+        !self.returned.wakers.borrow().is_empty()
     }
 
     pub async fn ready(&self) {
@@ -80,7 +105,7 @@ impl Credit {
 impl Permit {
     #[inline]
     pub fn resize(&mut self, bytes: usize) {
-        let Credit { left, returned } = &*self.credit;
+        let Credit { left, returned, .. } = &*self.credit;
         let before = left.replace(left.get() + self.bytes as isize - bytes as isize);
         self.bytes = bytes;
         if before <= 0 && left.get() > 0 {

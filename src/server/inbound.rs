@@ -3,19 +3,19 @@
 //! A shard reads into one arena, and frames are slices of it until the writer has copied them. Only the
 //! start of a frame that has not all arrived is kept with its connection.
 
-use crate::engine::{Permit, Shard, timeout};
+use super::stall::unless_stalled;
+use crate::engine::{Permit, Shard};
 use crate::model::{Error, ErrorCode};
 use bytes::{BufMut, Bytes, BytesMut};
+use futures_lite::FutureExt;
 use glommio::io::PollableFd;
 use socket2::{MaybeUninitSlice, Socket};
-use std::{cell::RefCell, io, time::Duration};
+use std::{cell::RefCell, io};
 
 const ARENA_BYTES: usize = 512 << 10;
 const READ_BYTES_MIN: usize = 64 << 10;
-/// A larger frame needs the shard's credit before it is assembled.
+/// More of a frame than this is kept only on the shard's credit.
 const UNCHARGED_BYTES_MAX: usize = 16 << 10;
-/// How long a frame that has begun may go without another byte.
-const STALL_MAX: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Arena(RefCell<BytesMut>);
@@ -59,7 +59,8 @@ impl<'a> Inbound<'a> {
         &mut self,
         measure: impl Fn(&[u8]) -> Result<Option<usize>, Error>,
     ) -> Result<Bytes, Ended> {
-        let mut assembly: Option<Permit> = None;
+        let (Shard { assembly, overdraft, .. }, mut charge) = (self.shard, None);
+        let mut overdrawn: Option<Permit> = None;
         loop {
             if self.partial.is_empty() {
                 if let Some(frame) = self.buffered(&measure) {
@@ -71,8 +72,19 @@ impl<'a> Inbound<'a> {
             if size == Some(self.partial.len()) {
                 return Ok(std::mem::take(&mut self.partial).freeze());
             }
-            if let Some(size) = size.filter(|size| *size > UNCHARGED_BYTES_MAX && assembly.is_none()) {
-                assembly = Some(self.shard.assembly.acquire(size).await);
+            // For what has arrived, not what was announced: the rest of the buffer is untouched.
+            if self.partial.len() > UNCHARGED_BYTES_MAX {
+                charge.get_or_insert_with(|| assembly.take(0)).resize(self.partial.len());
+            }
+            if size.is_some_and(|size| size > UNCHARGED_BYTES_MAX)
+                && !assembly.is_ready()
+                && overdrawn.is_none()
+            {
+                let returned = async {
+                    assembly.ready().await;
+                    None
+                };
+                overdrawn = returned.or(async { Some(overdraft.acquire(1).await) }).await;
             }
             // Always through the reactor, even with bytes waiting, so that one busy connection cannot hold the core.
             if self.partial.is_empty() {
@@ -80,7 +92,8 @@ impl<'a> Inbound<'a> {
             } else {
                 let stalled =
                     || Ended::Refused(Error::new(ErrorCode::Malformed, "a frame was begun and not finished"));
-                timeout(STALL_MAX, self.socket.readable()).await.ok_or_else(stalled)??;
+                let is_in_the_way = || (charge.is_some() || overdrawn.is_some()) && overdraft.is_wanted();
+                unless_stalled(self.socket.readable(), is_in_the_way).await.ok_or_else(stalled)??;
             }
             self.shard.admission.ready().await;
             self.receive(size)?;

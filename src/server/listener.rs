@@ -6,14 +6,30 @@ use crate::engine::{Credit, Shard};
 use futures_lite::future;
 use glommio::io::PollableFd;
 use rustix::event::epoll;
+use rustix::process::{Resource, getrlimit};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
-use std::{io, net::SocketAddr, rc::Rc, time::Duration};
+use std::{io, net::SocketAddr, rc::Rc, sync::Arc, time::Duration};
 
 const BACKLOG: i32 = 4096;
 /// Finds connections whose other end vanished without a word.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
 /// After a failed accept, such as for want of file descriptors, which another try would not cure.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+const REFUSAL_PAUSE: Duration = Duration::from_millis(10);
+/// What a core may need for its rings, segments and index runs. A file that cannot be made stops the broker.
+const CORE_DESCRIPTORS: usize = 80;
+
+/// How many connections the broker's descriptors allow. Each connection holds a clone.
+#[derive(Clone)]
+pub struct Seats(Arc<usize>);
+
+impl Seats {
+    pub fn new(shards: usize) -> Self {
+        let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+        Self(Arc::new(limit.saturating_sub(CORE_DESCRIPTORS * (shards + 1)).max(limit / 4)))
+    }
+}
 
 /// One listening socket for each shard, and their address. The kernel spreads connections over them.
 pub fn bind(addr: SocketAddr, shards: usize) -> Result<(SocketAddr, Vec<Socket>), ServerError> {
@@ -43,17 +59,24 @@ pub fn bind(addr: SocketAddr, shards: usize) -> Result<(SocketAddr, Vec<Socket>)
 }
 
 /// Serves connections until the shard stops, and returns when all are closed.
-pub async fn serve(shard: Rc<Shard>, listener: Socket) {
+pub async fn serve(shard: Rc<Shard>, listener: Socket, seats: Seats) {
     let arena = Rc::new(Arena::default());
     // Ready exactly when no connection holds a part.
     let all_closed = Credit::new(1);
     let accept_all = async {
         loop {
             match accept(&listener).await {
+                Ok(socket) if Arc::strong_count(&seats.0) > *seats.0 => {
+                    tracing::warn!(
+                        "refused a connection: the limit on open files is near; raise it with `ulimit -n`"
+                    );
+                    drop(socket);
+                    glommio::timer::sleep(REFUSAL_PAUSE).await;
+                }
                 Ok(socket) => {
-                    let (open, connection) =
-                        (all_closed.take(1), native::serve(shard.clone(), socket, arena.clone()));
-                    glommio::spawn_local(async move { (connection.await, drop(open)) }).detach();
+                    let (open, seat) = (all_closed.take(1), seats.clone());
+                    let connection = native::serve(shard.clone(), socket, arena.clone());
+                    glommio::spawn_local(async move { (connection.await, drop((open, seat))) }).detach();
                 }
                 Err(cause) => {
                     tracing::warn!("cannot accept a connection: {cause}");

@@ -13,6 +13,7 @@ mod inbound;
 mod listener;
 mod native;
 mod replies;
+mod stall;
 
 pub use crate::engine::{Config, ServerError, Stopper};
 pub use crate::store::disk::SimulatedDisk;
@@ -21,6 +22,11 @@ pub use crate::store::{Damage, StoreError};
 use crate::engine::{Engine, Plan};
 use crate::store::disk::{DirectDisk, DirectoryLock, Disk};
 use std::{net::SocketAddr, sync::Arc};
+
+/// A batch may take half a segment, and a client's usual batches must fit.
+const SEGMENT_BYTES_MIN: u64 = 1 << 20;
+/// So that a few sends fill one.
+const SIMULATED_SEGMENT_BYTES_MIN: u64 = 64 << 10;
 
 /// A running broker. Dropping it stops it.
 pub struct Server {
@@ -34,7 +40,7 @@ impl Server {
     /// Recovers the data directory, and returns once requests are being served.
     pub fn start(config: Config) -> Result<Self, ServerError> {
         let (data_dir, sync_delay) = (config.data_dir.clone(), config.sync_delay);
-        Self::start_with(config, || {
+        Self::start_with(config, SEGMENT_BYTES_MIN, || {
             let (disk, lock) = DirectDisk::lock(&data_dir, sync_delay)?;
             if disk.is_tmpfs() {
                 tracing::warn!(
@@ -49,20 +55,24 @@ impl Server {
 
     /// Starts on `disk` instead of the data directory, to test what a power cut does.
     pub fn start_simulated(config: Config, disk: &SimulatedDisk) -> Result<Self, ServerError> {
-        Self::start_with(config, || Ok((Arc::new(disk.clone()), None)))
+        Self::start_with(config, SIMULATED_SEGMENT_BYTES_MIN, || Ok((Arc::new(disk.clone()), None)))
     }
 
     fn start_with(
         config: Config,
+        segment_bytes_min: u64,
         open_disk: impl FnOnce() -> Result<(Arc<dyn Disk>, Option<DirectoryLock>), StoreError>,
     ) -> Result<Self, ServerError> {
         let listen = config.listen;
-        let plan = Plan::new(config)?;
+        let plan = Plan::new(config, segment_bytes_min)?;
         // Before the disk, so that a start that is refused creates nothing.
         let (addr, sockets) = listener::bind(listen, plan.shards())?;
         let (disk, lock) = open_disk()?;
-        let protocols =
-            sockets.into_iter().map(|socket| async move |shard| listener::serve(shard, socket).await);
+        let seats = std::iter::repeat(listener::Seats::new(plan.shards()));
+        let protocols = sockets
+            .into_iter()
+            .zip(seats)
+            .map(|(socket, seats)| async move |shard| listener::serve(shard, socket, seats).await);
         Ok(Self { engine: Engine::start(plan, disk, protocols.collect())?, addr, _lock: lock })
     }
 

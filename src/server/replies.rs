@@ -1,5 +1,6 @@
 //! A connection's replies, from the requests that owe them to the socket.
 
+use super::stall::unless_stalled;
 use crate::engine::{Credit, Permit, Shard, Signal, timeout};
 use crate::wire::Outbound;
 use glommio::io::PollableFd;
@@ -7,14 +8,12 @@ use socket2::Socket;
 use std::cell::{Cell, RefCell};
 use std::{io, rc::Rc, time::Duration};
 
-/// With this much unsent, a connection's fetches load no more messages.
+/// With this much unsent, or a quarter of its shard's share, a connection's fetches load no more messages.
 const FETCHED_BYTES_MAX: usize = 8 << 20;
 /// With this much unsent or being worked on, its requests are no longer read.
 const BACKLOG_BYTES_MAX: usize = 24 << 20;
 /// A socket that stays full for this long may be so for good, and stops sharing the caches' buffers.
 const SHARING_MAX: Duration = Duration::from_millis(200);
-/// After this long without taking a byte, it is closed, so that it cannot keep the shard's credit.
-const STALL_MAX: Duration = Duration::from_secs(30);
 
 pub struct Replies {
     /// `None` once the connection is closed.
@@ -35,7 +34,8 @@ struct Unsent {
 
 impl Replies {
     pub fn new(shard: &Shard) -> Rc<Self> {
-        let (fetched, backlog) = (Credit::new(FETCHED_BYTES_MAX), Credit::new(BACKLOG_BYTES_MAX));
+        let (fetched, backlog) =
+            (Credit::new(FETCHED_BYTES_MAX.min(shard.replies.total() / 4)), Credit::new(BACKLOG_BYTES_MAX));
         let unsent = Unsent {
             bytes: Outbound::default(),
             charges: [&fetched, &backlog, &shard.replies].map(|it| it.take(0)),
@@ -103,7 +103,7 @@ impl Replies {
     }
 
     /// Writes replies as they come, until the socket fails or stalls.
-    pub async fn write_to(&self, socket: &PollableFd<Socket>) -> io::Result<()> {
+    pub async fn write_to(&self, shard: &Shard, socket: &PollableFd<Socket>) -> io::Result<()> {
         let send =
             |slices: &[io::IoSlice]| socket.get_ref().send_vectored_with_flags(slices, libc::MSG_NOSIGNAL);
         loop {
@@ -112,7 +112,9 @@ impl Replies {
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
                     if timeout(SHARING_MAX, socket.writable()).await.is_none() {
                         self.change(Outbound::unshare);
-                        timeout(STALL_MAX, socket.writable()).await.ok_or(io::ErrorKind::TimedOut)??;
+                        unless_stalled(socket.writable(), || shard.replies.is_wanted())
+                            .await
+                            .ok_or(io::ErrorKind::TimedOut)??;
                     }
                 }
                 result => _ = result?,

@@ -1,9 +1,9 @@
 //! Connections that misbehave, or that meet a stop.
 
-use crate::support::{Broker, PATIENCE};
+use crate::support::{Broker, PATIENCE, Process, wait_for};
 use async_io::block_on;
 use bytes::Bytes;
-use ringmq::client::Connection;
+use ringmq::client::{Connection, blocking::Client};
 use ringmq::model::limits::REQUEST_BYTES_MAX;
 use ringmq::model::{BatchBuilder, ErrorCode, Message, MessageId, Sequence, Timestamp, Topic};
 use ringmq::wire::{self, Fetch, Outbound, Reply, Request};
@@ -143,23 +143,49 @@ fn frames_may_arrive_in_any_pieces_and_are_answered_after_a_half_close() {
 }
 
 #[test]
-fn a_reader_that_takes_no_replies_holds_up_nobody() {
-    let broker = Broker::start_with(&["--shards", "1", "--memory", "256MiB"]);
+fn connections_that_stall_hold_up_nobody_and_stay_within_memory() {
+    let mut broker = Broker::start_with(&["--shards", "1"]);
     let client = broker.client();
     let topic = client.create_topic("large", Some(1)).unwrap();
-    let producer = client.producer("large").open().unwrap();
-    producer.send(Message::new(vec![7; 1 << 20])).unwrap();
-    let mut stuck = greeted(&broker);
-    stuck.write_all(&frame(1, &fetch(&topic, 0, 0)).repeat(2000)).unwrap();
-    stuck.peek(&mut [0]).unwrap();
+    let (producer, large) = (client.producer("large").open().unwrap(), Message::new(vec![7; 3 << 20]));
+    producer.send(&large).unwrap();
+    broker.restart();
 
-    producer.send(Message::new("after")).unwrap();
+    let Request::Fetch(whole) = fetch(&topic, 0, 0) else { unreachable!() };
+    let requests = frame(1, &Request::Fetch(Fetch { bytes_max: 1, ..whole })).repeat(200);
+    let half_a_send = &frame(1, &send(&topic, 0, &large))[..5 << 19];
+    let stalled = [&requests[..], &requests, half_a_send].map(|bytes| {
+        let mut socket = greeted(&broker);
+        socket.write_all(bytes).unwrap();
+        socket
+    });
+    stalled[0].peek(&mut [0]).unwrap();
+
+    producer.send(&large).unwrap();
     let mut consumer = client.consumer("large").by_offset().unwrap();
-    assert_eq!([(); 2].map(|()| consumer.receive().unwrap().unwrap().body().len()), [1 << 20, 5]);
+    assert_eq!([(); 2].map(|()| consumer.receive().unwrap().unwrap().body().len()), [3 << 20; 2]);
     let status = std::fs::read_to_string(format!("/proc/{}/status", broker.process.id())).unwrap();
     let peak_kib =
         status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap().trim_end_matches("kB");
-    assert!(peak_kib.trim().parse::<u64>().unwrap() < 256 << 10, "{peak_kib}");
+    // An unoptimised binary's own pages come on top of the 64 MiB.
+    assert!(peak_kib.trim().parse::<u64>().unwrap() < 100 << 10, "{peak_kib}");
+}
+
+#[test]
+fn connections_cannot_take_the_descriptors_that_the_log_needs() {
+    let dir = crate::support::scratch_dir();
+    let script = "ulimit -n 256 && exec \"$0\" serve --listen 127.0.0.1:0 --shards 1 --segment-size 1MiB";
+    let mut command = std::process::Command::new("sh");
+    let process =
+        Process::spawn(command.args(["-c", script, env!("CARGO_BIN_EXE_ringmq")]).current_dir(dir.path()));
+    let addr = wait_for("the broker to be ready", || {
+        Some(process.stdout().split_once("native=")?.1.trim().to_owned())
+    });
+    let producer = Client::connect(&addr).unwrap().producer("busy").open().unwrap();
+    producer.send(Message::new("connects")).unwrap();
+    let _idle = Vec::from_iter((0..300).map(|_| TcpStream::connect(&addr).unwrap()));
+    wait_for("a refusal", || process.stderr().find("raise it with `ulimit -n`"));
+    (0..8).for_each(|_| _ = producer.send(Message::new(vec![0; 400 << 10])).unwrap());
 }
 
 #[test]

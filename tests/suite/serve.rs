@@ -47,7 +47,7 @@ fn a_bad_setting_is_named_and_creates_nothing() {
     for (args, cause) in [
         (["--shards", "0"], "--shards must be from 1"),
         (["--memory", "1MiB"], "--memory must be at least 64 MiB"),
-        (["--segment-size", "1KiB"], "--segment-size must be from 64 KiB"),
+        (["--segment-size", "1KiB"], "--segment-size must be from 1024 KiB"),
         (["--flush-window", "1h"], "--flush-window must be at most 1s"),
         (["--cpus", "1023"], "this process may use only"),
         (["--config", "absent.toml"], "cannot use --config absent.toml"),

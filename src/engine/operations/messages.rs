@@ -77,14 +77,16 @@ impl Shard {
         read.wait = read.wait.min(Duration::from_millis(FETCH_WAIT_MS_MAX.into()));
         let owner = self.owner(queue);
         // A fetch that waits holds no credit, or idle queues would starve busy ones.
-        match self.ask(owner, async move |owner| owner.read_tail(queue, queues, read).await).await? {
-            Some(fetched) if fetched.batches.is_empty() || (reader.is_ready() && self.replies.is_ready()) => {
-                return Ok(fetched);
-            }
-            _ => {}
+        let tail = async move |owner: Rc<Self>| {
+            Ok((owner.read_tail(queue, queues, read).await?, owner.state.borrow().record_bytes_max(queue)))
+        };
+        let (cached, record_bytes_max) = self.ask(owner, tail).await?;
+        let has_room = reader.is_ready() && self.replies.is_ready();
+        if let Some(fetched) = cached.filter(|fetched| has_room || fetched.batches.is_empty()) {
+            return Ok(fetched);
         }
-        let _own_share = reader.acquire(read.bytes_max as usize).await;
-        let _shard_share = self.replies.acquire(read.bytes_max as usize).await;
+        let bytes_max = read.bytes_max.max(record_bytes_max) as usize;
+        let _shares = (reader.acquire(bytes_max).await, self.replies.acquire(bytes_max).await);
         self.ask(owner, async move |owner| owner.read(queue, read).await).await
     }
 

@@ -62,6 +62,8 @@ pub struct Shard {
     pub admission: Rc<Credit>,
     /// For large requests that have partly arrived.
     pub assembly: Rc<Credit>,
+    /// Lets one of them go on when that is used up, or none could ever be finished.
+    pub overdraft: Rc<Credit>,
     /// For replies that await their socket.
     pub replies: Rc<Credit>,
 }
@@ -88,6 +90,7 @@ impl Shard {
             disk_reads: Credit::new(sizes.disk_reads),
             admission: Credit::new(sizes.admission),
             assembly: Credit::new(sizes.assembly),
+            overdraft: Credit::new(1),
             replies: Credit::new(sizes.replies),
             common,
         }

@@ -42,7 +42,7 @@ pub async fn recover(common: &Arc<Common>, shards: &mut Shards) -> Result<(Appen
     if log.vouches_for(tip.position).await? {
         return Err(tip.segment.corrupt(&*log.disk, position, damage).into());
     }
-    if position > tip.position {
+    if !scanner.is_at_blank() {
         tracing::warn!(position = tip.position, "cut a torn write from the end of the log");
     }
     tracing::info!(position = tip.position, replayed_bytes = tip.position - last.tip.position, "recovered");

@@ -32,7 +32,7 @@ pub async fn serve(shard: Rc<Shard>, socket: PollableFd<Socket>, arena: Rc<Arena
         shard.stopping().await;
         timeout(DRAIN_MAX, replies.drained().or(shard.halted())).await;
     };
-    read.or(stop).or(async { _ = replies.write_to(&socket).await }).await;
+    read.or(stop).or(async { _ = replies.write_to(&shard, &socket).await }).await;
     replies.close();
     timeout(LINGER_MAX, linger(&socket)).await;
 }

@@ -38,6 +38,8 @@ impl Session {
             }
             Ok(Request::Fetch(request)) => {
                 let (shard, held) = (self.shard.clone(), replies.hold());
+                let is_owed = request.wait_ms == 0;
+                is_owed.then(|| replies.owe());
                 spawn(async move {
                     let reply = match held {
                         ..=CONNECTION_FETCHES_MAX => fetch(&shard, request, &replies).await,
@@ -48,6 +50,7 @@ impl Session {
                         )),
                     };
                     replies.release(|out| out.push_frame(id, &reply.unwrap_or_else(Reply::Error)));
+                    is_owed.then(|| replies.pay(|_| ()));
                 });
             }
             Ok(request) => {

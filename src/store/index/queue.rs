@@ -14,6 +14,8 @@ encoded! {
     pub struct QueueIndex {
         hints: Vec<Hint>,
         recent: Vec<Entry>,
+        /// The size of its largest record, which any read may have to return.
+        pub record_bytes_max: u32,
     }
 
     /// The entries after the previous hint's, up to `end_offset`, are in these generations.
@@ -47,6 +49,7 @@ impl QueueIndex {
 
     pub fn push(&mut self, entry: Entry) {
         assert_eq!(entry.first_offset, self.end().0, "a queue's offsets must be contiguous");
+        self.record_bytes_max = self.record_bytes_max.max(entry.size);
         self.recent.push(entry);
     }
 

@@ -21,5 +21,5 @@ pub use directory::Log;
 pub use frame::{FrameKind, LogId, Tip};
 pub use reader::LogReader;
 pub use scanner::{Scanned, Scanner};
-pub use segment::{SEGMENT_BYTES_MAX, SEGMENT_BYTES_MIN, Segment};
+pub use segment::{SEGMENT_BYTES_MAX, Segment};
 pub use submission::Submission;

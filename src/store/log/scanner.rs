@@ -37,6 +37,11 @@ impl Scanner {
         self.tip
     }
 
+    /// After [`Scanned::End`]: whether nothing was ever written at the tip.
+    pub fn is_at_blank(&self) -> bool {
+        self.ahead.iter().take(BLOCK_BYTES).all(|byte| *byte == 0)
+    }
+
     pub async fn next(&mut self) -> Result<Scanned> {
         let start = self.tip.position;
         self.read_ahead(BLOCK_BYTES).await?;

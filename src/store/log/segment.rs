@@ -6,7 +6,6 @@ use crate::store::disk::{Access, BLOCK_BYTES, Disk};
 use crate::store::{Damage, Result, StoreError};
 
 pub const FOLDER: &str = "log";
-pub const SEGMENT_BYTES_MIN: u64 = 64 << 10;
 pub const SEGMENT_BYTES_MAX: u64 = 64 << 30;
 
 /// The version of everything in the log. Indexes and checkpoints are caches, and are rebuilt instead.

@@ -49,8 +49,8 @@ fn sigterm_under_load_drains_and_leaves_nothing_to_replay() {
 
 #[test]
 fn a_directory_opens_with_any_number_of_shards() {
-    let with = |shards| ["--shards", shards, "--segment-size", "256KiB"];
-    let (mut broker, mut ledger) = (Broker::start_with(&with("4")), Ledger::new(1, 4000));
+    let with = |shards| ["--shards", shards, "--segment-size", "1MiB"];
+    let (mut broker, mut ledger) = (Broker::start_with(&with("4")), Ledger::new(1, 16_000));
     for (shards, cleanly) in [("1", true), ("32", false), ("3", false), ("4", true)] {
         ledger.fill(broker.addr(), 40);
         if cleanly {

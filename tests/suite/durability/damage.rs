@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 /// A stopped broker with several segments.
 fn stopped_broker() -> (Broker, Ledger) {
-    let (mut broker, mut ledger) = (Broker::start_with(&["--segment-size", "256KiB"]), Ledger::new(3, 4000));
+    let (mut broker, mut ledger) = (Broker::start_with(&["--segment-size", "1MiB"]), Ledger::new(3, 16_000));
     ledger.fill(broker.addr(), 60);
     broker.terminate().success();
     assert!(files(&broker, "log").len() >= 4);
@@ -96,7 +96,7 @@ fn a_flipped_bit_is_never_served_and_never_taken_for_the_end() {
         let message = ledger.meet_corruption(broker.addr());
         let (_, place) = message.split_once(&format!("{} is corrupt at byte ", name(&path))).expect(&message);
         let record: usize = place.split(':').next().unwrap().parse().unwrap();
-        assert!((record..record + 13_000).contains(&byte), "{message}");
+        assert!((record..record + 50_000).contains(&byte), "{message}");
         broker.kill();
 
         fs::remove_dir_all(broker.data_dir().join("index")).unwrap();
