@@ -80,7 +80,12 @@ impl Catalog {
         within("bytes in a topic's name", name.as_str().len(), TOPIC_NAME_BYTES_MAX)?;
         within("queues in a topic", queues as usize, TOPIC_QUEUES_MAX as usize)?;
         within("topics", self.topics.len() + 1, TOPICS_MAX)?;
-        Ok(Some(Setting::Topic(Topic { id: TopicId(self.next_id()?), name, queues })))
+        Ok(Some(Setting::Topic(Topic {
+            id: TopicId(self.next_id()?),
+            name,
+            queues,
+            idempotency_window_ms: 600_000,
+        })))
     }
 
     pub fn grow_topic(&self, name: &Name, queues: u32) -> Result<Option<Setting>> {

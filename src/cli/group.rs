@@ -124,11 +124,11 @@ fn show(status: &GroupStatus, format: Format) -> Result<()> {
             it.queue.to_string(),
             it.offset.to_string(),
             it.end.to_string(),
-            it.lag().to_string(),
+            it.lag.to_string(),
         ]
     };
     let rows = table(["TOPIC", "QUEUE", "OFFSET", "END", "LAG"], 1, status.queues.iter().map(row));
     let text = format!("group {}: {} behind\n{rows}", status.name, count(status.lag(), "message"));
-    let queues = status.queues.iter().map(|progress| QueueDetail { progress, lag: progress.lag() }).collect();
+    let queues = status.queues.iter().map(|progress| QueueDetail { progress, lag: progress.lag }).collect();
     format.report(&Detail { summary: Summary::of(status), queues }, text)
 }

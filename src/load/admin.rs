@@ -27,7 +27,16 @@ impl Queue {
 
     pub fn fetch(&self, offset: u64, messages_max: u32, bytes_max: u32, wait_ms: u32) -> Request {
         let (topic, queue) = (self.topic.clone(), self.index);
-        Request::Fetch(Fetch { topic, queue, offset, messages_max, bytes_max, wait_ms })
+        Request::Fetch(Fetch {
+            topic,
+            queue,
+            offset,
+            messages_max,
+            bytes_max,
+            wait_ms,
+            queues_known: 0,
+            filter: Default::default(),
+        })
     }
 }
 

@@ -160,7 +160,13 @@ impl Role for Producer<'_> {
             }
         };
         let queue = &self.queues[self.queue_of(turn)];
-        let request = Request::Send { topic: queue.topic.name.clone(), queue: queue.index, sequence, batch };
+        let request = Request::Send {
+            topic: queue.topic.name.clone(),
+            queue: queue.index,
+            sequence,
+            when: Default::default(),
+            batch,
+        };
         (request, self.batch, (turn, send))
     }
 

@@ -205,6 +205,8 @@ impl Run {
     pub(super) fn example(rate: Option<u64>, tally: Tally) -> Result<Self> {
         use crate::model::{LogCounters, Timestamp};
         let status = |messages, syncs| BrokerStatus {
+            parked: Default::default(),
+            clock_steps: 0,
             version: "1".into(),
             started_at: Timestamp(0),
             flush: FlushMode::Group,

@@ -1,7 +1,7 @@
 //! Encoded messages, end to end: the unit that is sent, stored and fetched.
 
 use super::codec::{Decode, Encode, Malformed, Reader, Sink, encoded};
-use super::{Message, MessageId, MessageView, Result, Timestamp};
+use super::{Message, MessageId, MessageView, Origin, Result, Timestamp};
 use bytes::{Buf, Bytes, BytesMut};
 
 /// Well-formed messages for one queue. Cloning and splitting share the bytes.
@@ -112,6 +112,19 @@ impl BatchBuilder {
         message.encode(id, born_at, &mut self.bytes)?;
         self.count += 1;
         Ok(())
+    }
+
+    /// Adds a copy of `message` that has `origin` in place of its own.
+    pub fn push_copy(&mut self, message: &MessageView, origin: Option<&Origin>) {
+        message.encode_with(origin, &mut self.bytes);
+        self.count += 1;
+    }
+
+    /// Adds all of `batch`.
+    #[inline]
+    pub fn append(&mut self, batch: &Batch) {
+        self.bytes.extend_from_slice(&batch.bytes);
+        self.count += batch.count;
     }
 
     /// The number of messages so far.

@@ -1,7 +1,7 @@
 //! The binary encoding shared by the protocol, the log and checkpoints.
 //!
 //! Integers are little-endian and of fixed width. Text, bytes and lists start with a `u32` length. A
-//! struct is its fields in order; an enum is a `u8` tag and then that variant's fields.
+//! struct is its fields in order; an option is a `bool` and then its value, if any; an enum is a `u8` tag and then that variant's fields.
 
 use super::Error;
 use bytes::{BufMut, Bytes, BytesMut};
@@ -156,12 +156,14 @@ macro_rules! integers {
 integers!(u8, u16, u32, u64, u128);
 
 impl Encode for bool {
+    #[inline]
     fn encode(&self, out: &mut impl Sink) {
         u8::from(*self).encode(out);
     }
 }
 
 impl Decode for bool {
+    #[inline]
     fn decode(input: &mut Reader) -> Result<Self, Malformed> {
         Ok(input.read::<u8>()? != 0)
     }
@@ -227,6 +229,21 @@ macro_rules! lists {
     )*};
 }
 lists!([] Vec<T>, [const N: usize] SmallVec<[T; N]>,);
+
+impl<T: Encode> Encode for Option<T> {
+    #[inline]
+    fn encode(&self, out: &mut impl Sink) {
+        self.is_some().encode(out);
+        self.iter().for_each(|value| value.encode(out));
+    }
+}
+
+impl<T: Decode> Decode for Option<T> {
+    #[inline]
+    fn decode(input: &mut Reader) -> Result<Self, Malformed> {
+        input.read::<bool>()?.then(|| input.read()).transpose()
+    }
+}
 
 impl<A: Encode, B: Encode> Encode for (A, B) {
     fn encode(&self, out: &mut impl Sink) {

@@ -74,12 +74,20 @@ error_codes! {
     OutOfSequence = 9,
     /// Stored data failed its checksum. The message names file and position.
     Corrupt = 10,
+    /// The queue is now another member's, or the group was reset since the offset was read.
+    Fenced = 11,
     /// The broker is stopping and takes no new work.
     Stopping = 100,
     /// No connection could be made, so the request was never sent. Raised by clients.
     Unreachable = 101,
     /// The broker could not read its disk. The message names the file and the cause.
     DiskFailed = 102,
+    /// The group's other members use a mode or a filter that this one conflicts with.
+    Conflict = 103,
+    /// The member has not joined on this connection, or was silent for too long. It should join again.
+    NotMember = 104,
+    /// The broker holds as many parked messages or idempotency keys as its memory allows.
+    Full = 105,
     /// The connection ended after the request was sent. Raised by clients.
     ConnectionLost = 200,
     /// The deadline passed after the request was sent. Raised by clients.

@@ -1,8 +1,9 @@
 //! Ids, times and places in a queue.
 
 use super::codec::encoded;
+use super::{Error, ErrorCode};
 use serde::Serialize;
-use std::{fmt, time::SystemTime};
+use std::{fmt, str::FromStr, time::SystemTime};
 
 encoded! {
     /// Minted when a topic is created and never reused, so a topic made again is a different topic.
@@ -12,6 +13,10 @@ encoded! {
     /// Minted when a group is created and never reused.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
     pub struct GroupId(pub u32);
+
+    /// A random number, not 0, that a consumer picks to be known by in its group.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+    pub struct MemberId(pub u64);
 
     /// One queue of one topic.
     #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,6 +64,17 @@ encoded! {
 impl fmt::Display for MessageId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{:032X}", self.0)
+    }
+}
+
+impl FromStr for MessageId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let id = u128::from_str_radix(text.trim(), 16).ok().filter(|_| text.trim().len() == 32);
+        let invalid =
+            || Error::new(ErrorCode::Invalid, format!("{text:?} is not a message id: 32 hexadecimal digits"));
+        id.map(Self).ok_or_else(invalid)
     }
 }
 

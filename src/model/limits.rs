@@ -2,7 +2,9 @@
 
 /// The longest topic name, as in RocketMQ.
 pub const TOPIC_NAME_BYTES_MAX: usize = 127;
-/// The longest name of any kind, and so of a group.
+/// The longest group name. It leaves room for the prefix of the group's retry topic.
+pub const GROUP_NAME_BYTES_MAX: usize = 248;
+/// The longest name of any kind.
 pub const NAME_BYTES_MAX: usize = 255;
 /// The largest message body, as in RocketMQ.
 pub const BODY_BYTES_MAX: usize = 4 << 20;
@@ -28,6 +30,34 @@ pub const TOPIC_QUEUES_MAX: u32 = 4096;
 pub const TOPICS_MAX: usize = 200_000;
 /// The most groups in one broker.
 pub const GROUPS_MAX: usize = 100_000;
+/// The most topics that one group reads.
+pub const GROUP_TOPICS_MAX: usize = TOPIC_QUEUES_MAX as usize / 2;
+/// The most members that one group has on one topic.
+pub const GROUP_MEMBERS_MAX: usize = 4096;
+/// The most groups and topics that one connection is a member of.
+pub const CONNECTION_MEMBERS_MAX: usize = 4096;
+/// The most of a member's label that is kept.
+pub const LABEL_BYTES_MAX: usize = 255;
+/// The longest tag expression or SQL condition.
+pub const FILTER_BYTES_MAX: usize = 16 << 10;
+/// The deepest that an SQL condition nests.
+pub const FILTER_DEPTH_MAX: usize = 64;
+/// The most of a failure's text that is kept.
+pub const ERROR_BYTES_MAX: usize = 1024;
+/// What the broker may add to a message's attributes: its [`Origin`](super::Origin).
+pub const ORIGIN_BYTES_MAX: usize = 2 * NAME_BYTES_MAX + ERROR_BYTES_MAX + 64;
+/// The furthest ahead that a timer, a delay level or a retry is due: a leap year.
+pub const WAIT_MS_MAX: u64 = 366 * 24 * 3600 * 1000;
+/// The most delay levels, and the most waits in a group's retry schedule.
+pub const WAITS_MAX: usize = 64;
+/// The longest that one lease or extension lasts: 12 hours.
+pub const LEASE_MS_MAX: u32 = 12 * 3600 * 1000;
+/// With this many leases and gaps between finished messages, a queue leases nothing newer to a group.
+pub const QUEUE_RANGES_MAX: usize = 65_536;
+/// The most spans that one request settles.
+pub const SETTLE_SPANS_MAX: usize = 65_536;
+/// The most messages or transactions that one lookup, check or listing returns.
+pub const LISTING_MAX: u32 = 1024;
 
 const _: () = assert!(BODY_BYTES_MAX + 2 * ATTRIBUTE_BYTES_MAX < BATCH_BYTES_MAX);
 const _: () = assert!(ATTRIBUTE_BYTES_MAX <= u16::MAX as usize);

@@ -4,9 +4,10 @@
 //! messages and never re-encodes them.
 
 use super::codec::{Encode, Malformed, Reader, Sink};
-use super::limits::{ATTRIBUTE_BYTES_MAX, BODY_BYTES_MAX};
-use super::{Error, MessageId, Result, Timestamp};
+use super::limits::{ATTRIBUTE_BYTES_MAX, BODY_BYTES_MAX, ORIGIN_BYTES_MAX};
+use super::{Error, MessageId, Origin, Result, Timestamp, When};
 use bytes::Bytes;
+use std::time::{Duration, SystemTime};
 
 /// Body length, attribute length, id and birth time.
 const HEADER_BYTES: usize = 32;
@@ -17,6 +18,9 @@ const TAG: u8 = 1;
 const KEY: u8 = 2;
 const PROPERTY_NAME: u8 = 3;
 const PROPERTY_VALUE: u8 = 4;
+const IDEMPOTENCY_KEY: u8 = 5;
+/// Not text, and added by the broker.
+const ORIGIN: u8 = 6;
 
 /// A message to send.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,6 +33,11 @@ pub struct Message {
     pub keys: Vec<String>,
     /// Names and values, in order.
     pub properties: Vec<(String, String)>,
+    /// Names the business event. Within the topic's window, a second message with the same is not stored.
+    /// It picks the queue if there is no key, and a repeat must have the same first key as the original.
+    pub idempotency_key: Option<String>,
+    /// When it becomes visible. This goes with the send, and is no part of the stored message.
+    pub when: When,
 }
 
 impl Message {
@@ -56,6 +65,32 @@ impl Message {
     pub fn property(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.properties.push((name.into(), value.into()));
         self
+    }
+
+    /// Sets the idempotency key.
+    #[must_use]
+    pub fn idempotency_key(mut self, key: impl Into<String>) -> Self {
+        self.idempotency_key = Some(key.into());
+        self
+    }
+
+    /// Delays it by one of the broker's levels, from 1.
+    #[must_use]
+    pub fn delay_level(self, level: u32) -> Self {
+        Self { when: When::Level(level), ..self }
+    }
+
+    /// Delays it by `wait`, rounded up to a millisecond.
+    #[must_use]
+    pub fn deliver_after(self, wait: Duration) -> Self {
+        Self { when: When::After(milliseconds_up(wait)), ..self }
+    }
+
+    /// Delays it until `time`, rounded up to a millisecond.
+    #[must_use]
+    pub fn deliver_at(self, time: SystemTime) -> Self {
+        let since_epoch = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        Self { when: When::At(Timestamp(milliseconds_up(since_epoch))), ..self }
     }
 
     /// The bytes that the message takes in a batch, or the limit that it breaks.
@@ -89,8 +124,13 @@ impl Message {
         let keys = self.keys.iter().map(|key| (KEY, key));
         let properties = self.properties.iter();
         tag.chain(keys)
+            .chain(self.idempotency_key.iter().map(|key| (IDEMPOTENCY_KEY, key)))
             .chain(properties.flat_map(|(name, value)| [(PROPERTY_NAME, name), (PROPERTY_VALUE, value)]))
     }
+}
+
+fn milliseconds_up(duration: Duration) -> u64 {
+    duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
 }
 
 #[inline]
@@ -127,15 +167,48 @@ impl<'a> MessageView<'a> {
     /// Checks what [`Self::read`] leaves unread.
     #[inline]
     pub(super) fn validate(&self) -> Result<(), Malformed> {
-        check_sizes(self.body.len(), self.attributes.len())?;
-        let mut input = Reader::new(self.attributes);
+        let (mut input, mut origin) = (Reader::new(self.attributes), 0);
         while !input.rest().is_empty() {
-            let (kind, text) = read_attribute(&mut input)?;
-            if kind <= PROPERTY_VALUE {
-                str::from_utf8(text).map_err(|_| Malformed::NotUtf8)?;
+            match read_attribute(&mut input)? {
+                (..ORIGIN, text) => _ = str::from_utf8(text).map_err(|_| Malformed::NotUtf8)?,
+                (ORIGIN, bytes) => origin = ORIGIN_BYTES_MAX.min(ATTRIBUTE_HEADER_BYTES + bytes.len()),
+                _ => {}
             }
         }
-        Ok(())
+        Ok(check_sizes(self.body.len(), self.attributes.len() - origin)?)
+    }
+
+    /// Appends the message, with `origin` in place of any that it has.
+    pub(super) fn encode_with(&self, origin: Option<&Origin>, out: &mut impl Sink) {
+        let origin = origin.map(Encode::encoded);
+        let attributes = || {
+            let own = self.attributes().filter(|(kind, _)| *kind != ORIGIN);
+            own.chain(origin.as_deref().map(|bytes| (ORIGIN, bytes)))
+        };
+        let length: usize = attributes().map(|(_, bytes)| ATTRIBUTE_HEADER_BYTES + bytes.len()).sum();
+        ((self.body.len() as u32, length as u32), (self.id, self.born_at)).encode(out);
+        for (kind, bytes) in attributes() {
+            (kind, bytes.len() as u16).encode(out);
+            out.put(bytes);
+        }
+        out.put(self.body);
+    }
+
+    /// Whether it has a tag, keys, properties or anything else besides its body.
+    #[inline]
+    pub fn has_attributes(&self) -> bool {
+        !self.attributes.is_empty()
+    }
+
+    /// The idempotency key.
+    #[inline]
+    pub fn idempotency_key(&self) -> Option<&'a str> {
+        self.texts(IDEMPOTENCY_KEY).next()
+    }
+
+    /// Where it is from and what happened to it, if it is being retried or is a dead letter.
+    pub fn origin(&self) -> Option<Origin> {
+        Reader::new(self.attributes().find(|(kind, _)| *kind == ORIGIN)?.1).read().ok()
     }
 
     /// The bytes that the message takes in its batch.
@@ -162,12 +235,16 @@ impl<'a> MessageView<'a> {
 
     #[inline]
     fn texts(&self, wanted: u8) -> impl Iterator<Item = &'a str> + use<'a> {
+        let wanted = self.attributes().filter(move |(kind, _)| *kind == wanted);
+        wanted.filter_map(|(_, text)| str::from_utf8(text).ok())
+    }
+
+    #[inline]
+    fn attributes(&self) -> impl Iterator<Item = (u8, &'a [u8])> + use<'a> {
         let mut input = Reader::new(self.attributes);
         std::iter::from_fn(
             move || if input.rest().is_empty() { None } else { read_attribute(&mut input).ok() },
         )
-        .filter(move |(kind, _)| *kind == wanted)
-        .filter_map(|(_, text)| str::from_utf8(text).ok())
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a broker's operations answer with, whichever protocol asked.
 
 use super::codec::encoded;
-use super::{Error, ErrorCode, Name, StoredBatch, Timestamp, TopicId};
+use super::{Error, ErrorCode, Name, ParkedCounts, Placed, StoredBatch, Timestamp, TopicId};
 use serde::Serialize;
 use std::{fmt, str::FromStr};
 
@@ -15,6 +15,15 @@ encoded! {
         pub name: Name,
         /// How many queues it has.
         pub queues: u32,
+        /// For how long a message's idempotency key turns away others with the same. Default: 10 minutes.
+        pub idempotency_window_ms: u64,
+    }
+
+    /// A new value for one of a [`Topic`]'s settings.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[expect(missing_docs, reason = "each is described in `Topic`")]
+    pub enum TopicChange {
+        IdempotencyWindowMs(window_ms: u64) = 1,
     }
 
     /// The offsets that one queue holds.
@@ -35,51 +44,11 @@ encoded! {
         pub ranges: Vec<QueueRange>,
     }
 
-    /// A place in one queue of a topic.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-    pub struct QueueOffset {
-        /// The queue's number.
-        pub queue: u32,
-        /// The offset of the next message to read.
-        pub offset: u64,
-    }
-
-    /// Where a group reads a topic from.
-    #[derive(Clone, Debug, PartialEq, Eq)]
-    pub struct Subscription {
-        /// Whether the group had read the topic before, so that its stored progress applies.
-        pub resumed: bool,
-        /// One offset for each queue, in order.
-        pub offsets: Vec<u64>,
-    }
-
-    /// A group's progress in one queue.
-    #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-    pub struct GroupQueue {
-        /// The queue's topic.
-        pub topic: Name,
-        /// The queue's number.
-        pub queue: u32,
-        /// The offset of the next message that the group will read.
-        pub offset: u64,
-        /// The offset after the queue's newest message.
-        pub end: u64,
-    }
-
-    /// A group's progress in every queue of the topics that it reads.
-    #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-    pub struct GroupStatus {
-        /// The group's name.
-        pub name: Name,
-        /// Sorted by topic, then queue.
-        pub queues: Vec<GroupQueue>,
-    }
-
     /// The acknowledgement of a batch.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Appended {
-        /// The offset of its first message. The rest follow it.
-        pub first_offset: u64,
+        /// Where it is.
+        pub placed: Placed,
         /// How many queues the topic has now.
         pub queues: u32,
     }
@@ -93,7 +62,7 @@ encoded! {
         pub end_offset: u64,
         /// How many queues the topic has now.
         pub queues: u32,
-        /// The messages, in order. Empty if the wait ran out.
+        /// The messages, in order, less those that the filter passed over. Empty if the wait ran out.
         pub batches: Vec<StoredBatch>,
     }
 
@@ -139,20 +108,10 @@ encoded! {
         pub shards: u32,
         /// Its log writer's work.
         pub log: LogCounters,
-    }
-}
-
-impl GroupQueue {
-    /// The messages that the group has yet to read here.
-    pub fn lag(&self) -> u64 {
-        self.end.saturating_sub(self.offset)
-    }
-}
-
-impl GroupStatus {
-    /// The messages that the group has yet to read.
-    pub fn lag(&self) -> u64 {
-        self.queues.iter().map(GroupQueue::lag).sum()
+        /// The messages that wait.
+        pub parked: ParkedCounts,
+        /// How many times its wall clock has jumped since the start.
+        pub clock_steps: u64,
     }
 }
 

@@ -2,8 +2,10 @@
 
 use crate::model::codec::encoded;
 use crate::model::{
-    Appended, Batch, BrokerStatus, Error, Fetched, GroupStatus, Name, QueueOffset, Sequence, Start,
-    Subscription, Topic, TopicId, TopicStatus,
+    Appended, Assignment, Batch, BrokerStatus, DeadLetterCursor, DeadLetters, Error, Fate, Fetched, Filter,
+    Found, GroupChange, GroupSettings, GroupStatus, Joiner, Lease, Leased, Lookup, MemberId, Name,
+    QueueOffset, Sequence, Span, Start, Subscription, Ticket, Topic, TopicChange, TopicId, TopicStatus,
+    Transaction, Verdict, When,
 };
 
 encoded! {
@@ -31,14 +33,20 @@ encoded! {
         pub bytes_max: u32,
         /// How long to wait for a first message, in milliseconds.
         pub wait_ms: u32,
+        /// How many queues the client knows the topic to have. If it has more, the fetch does not wait.
+        /// With 0, the fetch ends early only if the topic grows while it waits.
+        pub queues_known: u32,
+        /// Which messages to return. Those passed over count towards neither maximum.
+        pub filter: Filter,
     }
 
     /// What a client asks.
     #[derive(Clone, Debug, PartialEq, Eq)]
     #[expect(missing_docs, reason = "each variant describes its fields")]
     pub enum Request {
-        /// Appends `batch` to a queue, whole or not at all. Replies [`Reply::Appended`].
-        Send { topic: Name, queue: u32, sequence: Sequence, batch: Batch } = 1,
+        /// Appends `batch` to a queue, whole or not at all. A message with an idempotency key must be
+        /// alone in it. Replies [`Reply::Appended`].
+        Send { topic: Name, queue: u32, sequence: Sequence, when: When, batch: Batch } = 1,
         /// Replies [`Reply::Fetched`].
         Fetch(fetch: Fetch) = 2,
         /// Finds `start` in each queue. Replies [`Reply::Offsets`].
@@ -46,8 +54,30 @@ encoded! {
         /// Creates the group if need be, and places it at `start` if it has never read the topic.
         /// Replies [`Reply::Subscription`].
         Subscribe { group: Name, topic: TopicRef, start: Start } = 4,
-        /// Moves a group forward, never back. Replies [`Reply::Done`].
-        Commit { group: Name, topic: TopicRef, offsets: Vec<QueueOffset> } = 5,
+        /// Moves a group forward, never back, in queues that are `member`'s or nobody's. If some are fenced,
+        /// the others still move. Replies [`Reply::Done`].
+        Commit { group: Name, topic: TopicRef, member: MemberId, offsets: Vec<QueueOffset> } = 5,
+        /// Subscribes, and makes `joiner` a member until it leaves or this connection ends. A member reads
+        /// one topic. Replies [`Reply::Subscription`].
+        Join { group: Name, topic: TopicRef, joiner: Joiner } = 6,
+        /// Ends a membership, and gives back what the member still holds, uncharged. Replies [`Reply::Done`].
+        Leave { member: MemberId } = 7,
+        /// From an offset or broadcast member, at least every 30 s: the `generation` that it last saw, or 0,
+        /// and the queues that it still works on. Waits up to `wait_ms`, at most 3 s, for another generation.
+        /// A queue that was taken from it moves once it is no longer `held`, or after 10 s.
+        /// Replies [`Reply::Assignment`].
+        Heartbeat { member: MemberId, generation: u64, held: Vec<u32>, wait_ms: u32 } = 8,
+        /// Replies [`Reply::Leased`].
+        Lease { member: MemberId, lease: Lease } = 9,
+        /// Takes the verdicts in order. It needs no membership, so it works across a reconnection.
+        /// Replies [`Reply::Settled`] once they are committed.
+        Settle { group: Name, member: MemberId, verdicts: Vec<(Span, Verdict)> } = 10,
+        /// With `deliver`, commits a transaction. Without, rolls one back or cancels a timer.
+        /// Replies [`Reply::Fate`].
+        Resolve { ticket: Ticket, deliver: bool } = 11,
+        /// From a producer of `group`: takes up to `count_max` transactions that are due to be asked about,
+        /// waiting up to `wait_ms` for one. Each counts as a check. Replies [`Reply::Transactions`].
+        Checks { group: Name, count_max: u32, wait_ms: u32 } = 12,
         /// With `queues` 0, uses the broker's default. With `exist_ok`, accepts an existing topic as it is.
         /// Replies [`Reply::Topic`].
         CreateTopic { name: Name, queues: u32, exist_ok: bool } = 16,
@@ -59,6 +89,8 @@ encoded! {
         GrowTopic { name: Name, queues: u32 } = 19,
         /// Replies [`Reply::Done`].
         DeleteTopic { name: Name } = 20,
+        /// Replies [`Reply::Topic`].
+        ConfigureTopic { name: Name, changes: Vec<TopicChange> } = 21,
         /// Replies [`Reply::GroupStatus`].
         DescribeGroup { name: Name } = 32,
         /// Replies [`Reply::Groups`].
@@ -67,8 +99,22 @@ encoded! {
         ResetGroup { group: Name, topic: TopicRef, start: Start } = 34,
         /// Replies [`Reply::Done`].
         DeleteGroup { name: Name } = 35,
+        /// With `create`, makes the group if need be. Replies [`Reply::GroupSettings`].
+        ConfigureGroup { name: Name, create: bool, changes: Vec<GroupChange> } = 36,
+        /// A page of up to `messages_max` of the group's dead letters that `filter` selects, oldest first.
+        /// Replies [`Reply::DeadLetters`].
+        ListDeadLetters { group: Name, from: Option<DeadLetterCursor>, filter: Filter, messages_max: u32 } = 37,
+        /// Takes messages off the group's dead letters. With `redrive`, the same append sends each to that
+        /// group again, or an abandoned transaction to its topic. Replies [`Reply::Count`], of those that
+        /// were still there.
+        TakeDeadLetters { group: Name, redrive: bool, spans: Vec<Span> } = 38,
         /// Replies [`Reply::BrokerStatus`].
         Status = 48,
+        /// Up to `count_max` undecided transactions, of one `group` or all, in order of position from `after`
+        /// on. The list ends with an empty page. Replies [`Reply::Transactions`].
+        ListTransactions { group: Option<Name>, after: u64, count_max: u32 } = 49,
+        /// The newest `count_max` messages that match, newest first. Replies [`Reply::Found`].
+        Find { lookup: Lookup, count_max: u32 } = 50,
     }
 
     /// What the broker answers.
@@ -86,6 +132,17 @@ encoded! {
         Subscription(subscription: Subscription) = 4,
         /// The change is committed.
         Done = 5,
+        /// A member's queues.
+        Assignment(assignment: Assignment) = 8,
+        /// Messages, or none in time.
+        Leased(leased: Leased) = 9,
+        /// For each verdict, whether it held for its whole span. If not, the lease was lost: the messages
+        /// were settled before, are another member's, or the group was reset.
+        Settled(held: Vec<bool>) = 10,
+        /// What became of a parked send.
+        Fate(fate: Fate) = 11,
+        /// Undecided transactions.
+        Transactions(transactions: Vec<Transaction>) = 12,
         /// One topic.
         Topic(topic: Topic) = 16,
         /// One topic and what it holds.
@@ -96,8 +153,16 @@ encoded! {
         GroupStatus(status: GroupStatus) = 32,
         /// Every group's name, sorted.
         Groups(names: Vec<Name>) = 33,
+        /// One group's settings.
+        GroupSettings(settings: GroupSettings) = 36,
+        /// A page of dead letters.
+        DeadLetters(page: DeadLetters) = 37,
+        /// How many messages were affected.
+        Count(count: u64) = 38,
         /// The broker itself.
         BrokerStatus(status: BrokerStatus) = 48,
+        /// Messages that were looked up.
+        Found(found: Vec<Found>) = 50,
     }
 }
 

@@ -68,7 +68,7 @@ impl StandIn {
 
     fn answer(&self, request: Request) -> io::Result<Option<Reply>> {
         let mut state = self.state.lock().unwrap();
-        let topic = |name| Topic { id: TopicId(1), name, queues: 1 };
+        let topic = |name| Topic { idempotency_window_ms: 0, id: TopicId(1), name, queues: 1 };
         let end = state.1.len() as u64;
         Ok(Some(match request {
             Request::CreateTopic { name, .. } => Reply::Topic(topic(name)),
@@ -77,6 +77,8 @@ impl StandIn {
                 ranges: vec![QueueRange { start: 0, end }],
             }),
             Request::Status => Reply::BrokerStatus(BrokerStatus {
+                parked: Default::default(),
+                clock_steps: 0,
                 version: "stand-in".into(),
                 started_at: Timestamp(0),
                 flush: FlushMode::Group,
@@ -98,7 +100,7 @@ impl StandIn {
                     _ => queue.push(batch),
                 }
                 self.grown.notify_all();
-                Reply::Appended(Appended { first_offset: end, queues: 1 })
+                Reply::Appended(Appended { placed: ringmq::model::Placed::Offset(0), queues: 1 })
             }
             Request::Fetch(fetch) => {
                 // Nothing is delivered before the fault has struck, so that a swap can reach back.

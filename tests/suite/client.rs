@@ -174,8 +174,8 @@ fn a_group_resumes_after_its_commit_and_never_moves_back() {
     assert_eq!((first.resumed(), next_text(&mut first)), (false, "a".into()));
     first.commit().unwrap();
     assert_eq!(next_text(&mut first), "b");
-    first.commit_offsets(&[QueueOffset { queue: 0, offset: 0 }]).unwrap();
-    let past_the_end = first.commit_offsets(&[QueueOffset { queue: 0, offset: 4 }]);
+    first.commit_offsets(&[QueueOffset { resets: 0, queue: 0, offset: 0 }]).unwrap();
+    let past_the_end = first.commit_offsets(&[QueueOffset { resets: 0, queue: 0, offset: 4 }]);
     assert_eq!(past_the_end.unwrap_err().code(), ErrorCode::Invalid);
     broker.restart();
 

@@ -5,7 +5,9 @@ use async_io::block_on;
 use bytes::Bytes;
 use ringmq::client::{Connection, blocking::Client};
 use ringmq::model::limits::REQUEST_BYTES_MAX;
-use ringmq::model::{BatchBuilder, ErrorCode, Message, MessageId, Sequence, Timestamp, Topic};
+use ringmq::model::{
+    BatchBuilder, ErrorCode, Filter, MemberId, Message, MessageId, Placed, Sequence, Timestamp, Topic, When,
+};
 use ringmq::wire::{self, Fetch, Outbound, Reply, Request};
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -45,7 +47,13 @@ fn code((id, reply): (u32, Reply)) -> (u32, ErrorCode) {
 fn send(topic: &Topic, queue: u32, message: &Message) -> Request {
     let mut batch = BatchBuilder::default();
     batch.push(message, MessageId(1), Timestamp(0)).unwrap();
-    Request::Send { topic: topic.name.clone(), queue, sequence: Sequence::default(), batch: batch.finish() }
+    Request::Send {
+        topic: topic.name.clone(),
+        queue,
+        sequence: Sequence::default(),
+        when: When::Now,
+        batch: batch.finish(),
+    }
 }
 
 fn fetch(topic: &Topic, queue: u32, wait_ms: u32) -> Request {
@@ -56,6 +64,8 @@ fn fetch(topic: &Topic, queue: u32, wait_ms: u32) -> Request {
         messages_max: 100,
         bytes_max: 4 << 20,
         wait_ms,
+        queues_known: 0,
+        filter: Filter::default(),
     })
 }
 
@@ -86,11 +96,11 @@ fn every_mangled_request_gets_an_answer() {
     let topic = broker.client().create_topic("mangled", None).unwrap();
     let (group, named, start) =
         (topic.name.clone(), wire::TopicRef::from(&topic), ringmq::model::Start::Offset(3));
-    let offsets = vec![ringmq::model::QueueOffset { queue: 1, offset: 0 }];
+    let offsets = vec![ringmq::model::QueueOffset { queue: 1, offset: 0, resets: 0 }];
     let requests = [
         send(&topic, 1, &Message::new("body").tag("tag").key("key").property("name", "value")),
         Request::Subscribe { group: group.clone(), topic: named.clone(), start },
-        Request::Commit { group: group.clone(), topic: named.clone(), offsets },
+        Request::Commit { group: group.clone(), topic: named.clone(), member: MemberId(0), offsets },
         Request::ResetGroup { group, topic: named.clone(), start },
         Request::Seek { topic: named, start },
         Request::GrowTopic { name: topic.name.clone(), queues: 9 },
@@ -99,9 +109,7 @@ fn every_mangled_request_gets_an_answer() {
     let (mut socket, mut refusals) = (greeted(&broker), 0);
     for request in &requests {
         let whole = frame(7, request);
-        // A fetch ends in its wait, and one that waits is not mangled.
-        let spared = if matches!(request, Request::Fetch(_)) { 4 } else { 0 };
-        for at in 8..whole.len() - spared {
+        for at in 8..whole.len() {
             let (mut zeroed, mut filled, mut cut) = (whole.clone(), whole.clone(), whole[..=at].to_vec());
             (zeroed[at], filled[at]) = (0, 0xff);
             cut[..4].copy_from_slice(&(at as u32 - 3).to_le_bytes());
@@ -134,7 +142,9 @@ fn frames_may_arrive_in_any_pieces_and_are_answered_after_a_half_close() {
     }
     socket.shutdown(Shutdown::Write).unwrap();
     for offset in 0..sizes.len() as u64 {
-        assert!(matches!(reply(&mut socket), (_, Reply::Appended(it)) if it.first_offset == offset));
+        assert!(
+            matches!(reply(&mut socket), (_, Reply::Appended(it)) if it.placed == Placed::Offset(offset))
+        );
     }
     let mut consumer = broker.client().consumer("pieces").by_offset().unwrap();
     for (id, size) in (1..).zip(sizes) {

@@ -51,7 +51,14 @@ impl Produce {
         let body = self.file.as_deref().map(read_body).transpose()?.or(self.body.map(OsString::into_vec));
         let from_stdin = body.is_none();
         let body = body.unwrap_or_default().into();
-        let message = Message { body, tag: self.tag, keys: self.keys, properties: self.properties };
+        let message = Message {
+            idempotency_key: None,
+            when: Default::default(),
+            body,
+            tag: self.tag,
+            keys: self.keys,
+            properties: self.properties,
+        };
         // Before the topic is created, so that a refusal leaves nothing behind.
         message.encoded_len()?;
 

@@ -79,13 +79,24 @@ impl<C> ConsumerBuilder<C> {
             }
             None => {
                 let request = Request::Seek { topic: topic.clone(), start };
-                Subscription { resumed: false, offsets: expect_reply!(client.call(request).await?, Offsets)? }
+                let offsets = (0..).zip(expect_reply!(client.call(request).await?, Offsets)?);
+                Subscription {
+                    resumed: false,
+                    offsets: offsets
+                        .map(|(queue, offset)| crate::model::QueueOffset { queue, offset, resets: 0 })
+                        .collect(),
+                }
             }
         };
         let ends: Vec<u64> = status.ranges.iter().map(|range| range.end).collect();
         let ends = self.stop_at_end.then_some(&ends[..]);
-        let prefetch =
-            Prefetch::new(topic.clone(), &subscription.offsets, ends, self.prefetch_bytes, client.deadline);
+        let prefetch = Prefetch::new(
+            topic.clone(),
+            &Vec::from_iter(subscription.offsets.iter().map(|it| it.offset)),
+            ends,
+            self.prefetch_bytes,
+            client.deadline,
+        );
         Ok(OffsetConsumer::new(client.clone(), topic, group, &subscription, prefetch))
     }
 

@@ -78,7 +78,8 @@ impl OffsetConsumer {
 
     /// Stores, as the group's progress, every message that has been handed out.
     pub async fn commit(&mut self) -> Result<()> {
-        let offsets = self.uncommitted.iter().map(|(&queue, &offset)| QueueOffset { queue, offset });
+        let offsets =
+            self.uncommitted.iter().map(|(&queue, &offset)| QueueOffset { queue, offset, resets: 0 });
         self.commit_offsets(&offsets.collect::<Vec<_>>()).await?;
         self.uncommitted.clear();
         Ok(())
@@ -92,7 +93,12 @@ impl OffsetConsumer {
         if offsets.is_empty() {
             return Ok(());
         }
-        let request = Request::Commit { group, topic: self.topic.clone(), offsets: offsets.to_vec() };
+        let request = Request::Commit {
+            group,
+            topic: self.topic.clone(),
+            member: Default::default(),
+            offsets: offsets.to_vec(),
+        };
         expect_reply!(self.client.call(request).await?, Done)
     }
 

@@ -113,6 +113,15 @@ impl Prefetch {
 
     fn fetch(&self, queue: u32, messages_max: u32, wait_ms: u32) -> Fetch {
         let (topic, offset) = (self.topic.clone(), self.cursors[queue as usize].next);
-        Fetch { topic, queue, offset, messages_max, bytes_max: self.fetch_bytes, wait_ms }
+        Fetch {
+            topic,
+            queue,
+            offset,
+            messages_max,
+            bytes_max: self.fetch_bytes,
+            wait_ms,
+            queues_known: self.cursors.len() as u32,
+            filter: Default::default(),
+        }
     }
 }

@@ -24,7 +24,11 @@ impl ReceivedBatch {
 
     /// What to commit once these are processed.
     pub fn progress(&self) -> QueueOffset {
-        QueueOffset { queue: self.queue, offset: self.first_offset + u64::from(self.messages.count()) }
+        QueueOffset {
+            queue: self.queue,
+            offset: self.first_offset + u64::from(self.messages.count()),
+            resets: 0,
+        }
     }
 }
 

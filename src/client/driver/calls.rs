@@ -99,16 +99,19 @@ impl Calls {
 
 /// How long the broker may keep a request unanswered on purpose.
 fn hold_time(request: &Request) -> Duration {
-    match request {
-        Request::Fetch(fetch) => Duration::from_millis(fetch.wait_ms.into()),
-        _ => Duration::ZERO,
-    }
+    Duration::from_millis(match request {
+        Request::Fetch(fetch) => fetch.wait_ms.into(),
+        Request::Lease { lease, .. } => lease.wait_ms.into(),
+        Request::Heartbeat { wait_ms, .. } | Request::Checks { wait_ms, .. } => (*wait_ms).into(),
+        _ => 0,
+    })
 }
 
 /// Whether sending a request twice does the same as sending it once, whatever others did in between.
 fn is_repeatable(request: &Request) -> bool {
     match request {
         Request::CreateTopic { exist_ok, .. } => *exist_ok,
+        Request::ConfigureGroup { changes, .. } => changes.is_empty(),
         Request::Fetch(_)
         | Request::Seek { .. }
         | Request::Subscribe { .. }
@@ -117,8 +120,20 @@ fn is_repeatable(request: &Request) -> bool {
         | Request::ListTopics
         | Request::DescribeGroup { .. }
         | Request::ListGroups
+        | Request::Join { .. }
+        | Request::Leave { .. }
+        | Request::Heartbeat { .. }
+        | Request::Lease { .. }
+        | Request::Settle { .. }
+        | Request::Resolve { .. }
+        | Request::Checks { .. }
+        | Request::ListDeadLetters { .. }
+        | Request::TakeDeadLetters { .. }
+        | Request::ListTransactions { .. }
+        | Request::Find { .. }
         | Request::Status => true,
         Request::Send { .. }
+        | Request::ConfigureTopic { .. }
         | Request::GrowTopic { .. }
         | Request::DeleteTopic { .. }
         | Request::ResetGroup { .. }

@@ -181,7 +181,13 @@ impl Outbox {
             }
             let stream = &mut outbox.lanes[queue as usize].stream;
             while let Some((ticket, sequence, batch)) = stream.next_send(oldest_serial) {
-                let request = Request::Send { topic: outbox.topic.clone(), queue, sequence, batch };
+                let request = Request::Send {
+                    topic: outbox.topic.clone(),
+                    queue,
+                    sequence,
+                    when: Default::default(),
+                    batch,
+                };
                 send(&request, ticket.deadline, Errand::Batch { queue, serial: ticket.serial });
             }
         });
@@ -197,7 +203,10 @@ impl Outbox {
             Err(error) => self.on_send_error(error, now),
         }
         let mut settled = Vec::new();
-        let offset = appended.map(|appended| appended.first_offset);
+        let offset = appended.map(|appended| match appended.placed {
+            crate::model::Placed::Offset(offset) => offset,
+            _ => 0,
+        });
         self.lanes[queue as usize].stream.on_answer(serial, offset, self.options.retries, now, &mut settled);
         self.settle(settled);
     }

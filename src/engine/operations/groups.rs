@@ -28,7 +28,10 @@ impl Shard {
         // A queue that was added after the group began is read whole, wherever the group began.
         let starts = self.seek(topic, if resumed { Start::Beginning } else { start }).await?;
         self.move_group(group, queues_of(topic).zip(starts), Move::First).await?;
-        let offsets = self.progress(group, topic).await?.into_iter().map(Option::unwrap_or_default).collect();
+        let offsets = (0..)
+            .zip(self.progress(group, topic).await?)
+            .map(|(queue, offset)| QueueOffset { queue, offset: offset.unwrap_or_default(), resets: 0 })
+            .collect();
         Ok(Subscription { resumed, offsets })
     }
 
@@ -68,9 +71,22 @@ impl Shard {
         let describe = async move |owner: &Self, queue: QueueId, topic| {
             let state = owner.state.borrow();
             let offset = state.progress(group, queue).unwrap_or_default();
-            Ok(GroupQueue { topic, queue: queue.index, offset, end: state.end(queue) })
+            Ok(GroupQueue {
+                topic,
+                queue: queue.index,
+                offset,
+                end: state.end(queue),
+                lag: state.end(queue) - offset,
+                leased: 0,
+            })
         };
-        Ok(GroupStatus { name, queues: self.on_owners(all, false, describe).await? })
+        Ok(GroupStatus {
+            name,
+            settings: Default::default(),
+            topics: vec![],
+            dead_letters: 0,
+            queues: self.on_owners(all, false, describe).await?,
+        })
     }
 
     fn group(&self, name: &Name) -> Result<GroupId> {

@@ -44,7 +44,10 @@ impl Shard {
             },
             move |result| {
                 drop(memory);
-                done(result.map(|first_offset| Appended { first_offset, queues }));
+                done(result.map(|first_offset| Appended {
+                    placed: crate::model::Placed::Offset(first_offset),
+                    queues,
+                }));
             },
         );
     }

@@ -21,6 +21,8 @@ impl Shard {
             flush: self.common.config.flush,
             shards: self.common.shards as u32,
             log: self.common.counters.get(),
+            parked: Default::default(),
+            clock_steps: 0,
         }
     }
 

@@ -30,7 +30,7 @@ impl Session {
         match request {
             Err(error) => self.refuse(id, error),
             Ok(_) if self.shard.is_stopping() => self.refuse(id, Shard::refusal_when_stopping()),
-            Ok(Request::Send { topic, queue, sequence, batch }) => {
+            Ok(Request::Send { topic, queue, sequence, batch, .. }) => {
                 replies.owe();
                 self.shard.send(&topic, queue, sequence, batch, move |result| {
                     replies.pay(|out| out.push_frame(id, &result.map_or_else(Reply::Error, Reply::Appended)));
@@ -82,7 +82,7 @@ fn resolve(shard: &Shard, topic: &TopicRef) -> Result<Topic> {
 }
 
 async fn fetch(shard: &Rc<Shard>, request: Fetch, replies: &Replies) -> Result<Reply> {
-    let Fetch { topic, queue, offset, messages_max, bytes_max, wait_ms } = request;
+    let Fetch { topic, queue, offset, messages_max, bytes_max, wait_ms, .. } = request;
     let read = Read { offset, messages_max, bytes_max, wait: Duration::from_millis(wait_ms.into()) };
     shard.fetch(&resolve(shard, &topic)?, queue, read, &replies.fetched).await.map(Reply::Fetched)
 }
@@ -97,7 +97,7 @@ async fn perform(shard: &Rc<Shard>, request: Request) -> Result<Reply> {
         Request::Subscribe { group, topic, start } => {
             shard.subscribe(group, &resolve(shard, &topic)?, start).await.map(Reply::Subscription)
         }
-        Request::Commit { group, topic, offsets } => {
+        Request::Commit { group, topic, offsets, .. } => {
             shard.commit(&group, &resolve(shard, &topic)?, &offsets).await.map(done)
         }
         Request::CreateTopic { name, queues, exist_ok } => {
@@ -114,5 +114,6 @@ async fn perform(shard: &Rc<Shard>, request: Request) -> Result<Reply> {
         }
         Request::DeleteGroup { name } => shard.delete_group(name).await.map(done),
         Request::Status => Ok(Reply::BrokerStatus(shard.status())),
+        _ => Err(Error::new(crate::model::ErrorCode::Unsupported, "not supported")),
     }
 }

@@ -3,8 +3,8 @@
 use async_io::block_on;
 use ringmq::client::Connection;
 use ringmq::model::{
-    BatchBuilder, ErrorCode, Fetched, Message, MessageId, Name, QueueOffset, Result, Sequence, Start,
-    Timestamp, Topic,
+    Appended, BatchBuilder, ErrorCode, Fetched, Filter, MemberId, Message, MessageId, Name, Placed,
+    QueueOffset, Result, Sequence, Start, Timestamp, Topic, When,
 };
 use ringmq::wire::{Fetch, Reply, Request};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -73,18 +73,20 @@ impl Ledger {
             }
             let queue = self.random.u32(..QUEUES);
             let offset = read[queue as usize];
-            let offsets = vec![QueueOffset { queue, offset }];
-            connection.push(&Request::Commit { group: group(), topic: (&topic).into(), offsets });
+            let offsets = vec![QueueOffset { queue, offset, resets: 0 }];
+            connection.push(&Request::Commit {
+                group: group(),
+                topic: (&topic).into(),
+                member: MemberId(0),
+                offsets,
+            });
             connection.push(&fetch(&topic, queue, offset));
             for _ in 0..sends.len() + 2 {
                 match connection.reply().await? {
-                    (id, Reply::Appended(appended)) => {
+                    (id, Reply::Appended(Appended { placed: Placed::Offset(offset), .. })) => {
                         let (first, (queue, count)) = (sends[&id], self.sends[&sends[&id]]);
                         (0..count).for_each(|at| {
-                            self.promise(
-                                (queue, appended.first_offset + u64::from(at)),
-                                first + u128::from(at),
-                            )
+                            self.promise((queue, offset + u64::from(at)), first + u128::from(at))
                         });
                     }
                     (_, Reply::Fetched(fetched)) => {
@@ -116,6 +118,7 @@ impl Ledger {
             topic: topic.name.clone(),
             queue,
             sequence: Sequence::default(),
+            when: When::Now,
             batch: batch.finish(),
         }
     }
@@ -208,6 +211,8 @@ fn fetch(topic: &Topic, queue: u32, offset: u64) -> Request {
         messages_max: 1000,
         bytes_max: 1 << 20,
         wait_ms: 0,
+        queues_known: 0,
+        filter: Filter::default(),
     })
 }
 
@@ -217,5 +222,5 @@ async fn subscribe(addr: &str) -> Result<(Connection, Topic, Vec<u64>)> {
     let Reply::Topic(topic) = connection.call(&create).await? else { panic!() };
     let subscribe = Request::Subscribe { group: group(), topic: (&topic).into(), start: Start::Beginning };
     let Reply::Subscription(subscription) = connection.call(&subscribe).await? else { panic!() };
-    Ok((connection, topic, subscription.offsets))
+    Ok((connection, topic, subscription.offsets.iter().map(|it| it.offset).collect()))
 }
