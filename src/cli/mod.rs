@@ -7,6 +7,7 @@ mod group;
 mod listing;
 mod output;
 mod produce;
+mod render;
 mod serve;
 mod status;
 mod topic;

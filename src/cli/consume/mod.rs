@@ -2,7 +2,6 @@
 
 mod interrupt;
 mod printer;
-mod render;
 
 use super::args::{self, Broker};
 use super::output::remark;

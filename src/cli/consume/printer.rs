@@ -1,7 +1,7 @@
 //! Writes messages out, and keeps what has been written apart from what has only been gathered.
 
-use super::{interrupt::Interrupt, render};
-use crate::cli::output;
+use super::interrupt::Interrupt;
+use crate::cli::{output, render};
 use crate::client::ReceivedBatch;
 use crate::model::{Name, QueueOffset};
 use anyhow::{Result, bail};
