@@ -1,11 +1,16 @@
-//! Managing topics and groups.
+//! Managing topics, groups and parked messages.
 
 use super::Client;
-use crate::model::{BrokerStatus, GroupStatus, Name, Result, Start, Topic, TopicStatus};
+use crate::model::limits::LISTING_MAX;
+use crate::model::{
+    BrokerStatus, Fate, Found, GroupChange, GroupSettings, GroupStatus, Lookup, Name, Result, Start, Ticket,
+    Topic, TopicChange, TopicStatus, Transaction,
+};
 use crate::wire::Request;
 
-/// Reads are repeated after a lost connection. Changes are not, since another client may have acted in
-/// between: they fail with an unknown [`Outcome`](crate::model::Outcome).
+/// Reads, and decisions on tickets and dead letters, are repeated after a lost connection. Other changes
+/// are not, since another client may have acted in between: they fail with an unknown
+/// [`Outcome`](crate::model::Outcome).
 impl Client {
     /// Creates a topic, with the broker's default number of queues unless `queues` is given.
     pub async fn create_topic(&self, name: &str, queues: Option<u32>) -> Result<Topic> {
@@ -29,12 +34,42 @@ impl Client {
         expect_reply!(self.call(Request::GrowTopic { name: name.parse()?, queues }).await?, Topic)
     }
 
+    /// Changes a topic's settings.
+    pub async fn configure_topic(&self, name: &str, changes: &[TopicChange]) -> Result<Topic> {
+        let request = Request::ConfigureTopic { name: name.parse()?, changes: changes.to_vec() };
+        expect_reply!(self.call(request).await?, Topic)
+    }
+
     /// Deletes a topic and its messages.
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
         expect_reply!(self.call(Request::DeleteTopic { name: name.parse()? }).await?, Done)
     }
 
-    /// A group's progress and lag.
+    /// Creates a group unless it exists, and then applies `changes` to its settings.
+    pub async fn create_group(&self, name: &str, changes: &[GroupChange]) -> Result<GroupSettings> {
+        let request =
+            Request::ConfigureGroup { name: name.parse()?, create: true, changes: changes.to_vec() };
+        expect_reply!(self.call(request).await?, GroupSettings)
+    }
+
+    /// Changes the settings of a group that exists.
+    pub async fn configure_group(&self, name: &str, changes: &[GroupChange]) -> Result<GroupSettings> {
+        let request =
+            Request::ConfigureGroup { name: name.parse()?, create: false, changes: changes.to_vec() };
+        expect_reply!(self.call(request).await?, GroupSettings)
+    }
+
+    /// Stops giving messages to a group's members. They may finish those that they have.
+    pub async fn pause_group(&self, name: &str) -> Result<GroupSettings> {
+        self.configure_group(name, &[GroupChange::Paused(true)]).await
+    }
+
+    /// Undoes [`Self::pause_group`].
+    pub async fn resume_group(&self, name: &str) -> Result<GroupSettings> {
+        self.configure_group(name, &[GroupChange::Paused(false)]).await
+    }
+
+    /// A group's settings, members, progress and lag.
     pub async fn group(&self, name: &str) -> Result<GroupStatus> {
         expect_reply!(self.call(Request::DescribeGroup { name: name.parse()? }).await?, GroupStatus)
     }
@@ -53,6 +88,57 @@ impl Client {
     /// Deletes a group and its progress.
     pub async fn delete_group(&self, name: &str) -> Result<()> {
         expect_reply!(self.call(Request::DeleteGroup { name: name.parse()? }).await?, Done)
+    }
+
+    /// Every undecided transaction, of one producers' group or of all, oldest first.
+    pub async fn transactions(&self, group: Option<&str>) -> Result<Vec<Transaction>> {
+        let mut all = Vec::<Transaction>::new();
+        loop {
+            let page = self.transaction_page(group, all.last().map(|last| last.ticket)).await?;
+            if page.is_empty() {
+                return Ok(all);
+            }
+            all.extend(page);
+        }
+    }
+
+    /// Some of [`Self::transactions`]: the first, or those that follow `after`. Empty at the end.
+    pub async fn transaction_page(
+        &self,
+        group: Option<&str>,
+        after: Option<Ticket>,
+    ) -> Result<Vec<Transaction>> {
+        let request = Request::ListTransactions {
+            group: group.map(str::parse).transpose()?,
+            after: after.map_or(0, |ticket| ticket.position.saturating_add(1)),
+            count_max: LISTING_MAX,
+        };
+        expect_reply!(self.call(request).await?, Transactions)
+    }
+
+    /// Commits a transaction, unless it was decided before. It is in its queue if this returns
+    /// [`Fate::Delivered`].
+    pub async fn commit_transaction(&self, ticket: Ticket) -> Result<Fate> {
+        self.resolve(ticket, true).await
+    }
+
+    /// Rolls a transaction back, unless it was decided before. That held if this returns [`Fate::Dropped`].
+    pub async fn rollback_transaction(&self, ticket: Ticket) -> Result<Fate> {
+        self.resolve(ticket, false).await
+    }
+
+    /// Cancels a timer, unless it has fired. That held if this returns [`Fate::Dropped`].
+    pub async fn cancel_timer(&self, ticket: Ticket) -> Result<Fate> {
+        self.resolve(ticket, false).await
+    }
+
+    pub(super) async fn resolve(&self, ticket: Ticket, deliver: bool) -> Result<Fate> {
+        expect_reply!(self.call(Request::Resolve { ticket, deliver }).await?, Fate)
+    }
+
+    /// The newest `count_max` messages that match, newest first, with each group's standing on them.
+    pub async fn find_messages(&self, lookup: Lookup, count_max: u32) -> Result<Vec<Found>> {
+        expect_reply!(self.call(Request::Find { lookup, count_max }).await?, Found)
     }
 
     /// The broker's release, settings and counters.

@@ -1,8 +1,12 @@
 //! The client for programs without an async runtime. Each call blocks on its async twin.
 
-use super::{ClientOptions, ConsumerBuilder, ProducerBuilder, Receipt, Received, ReceivedBatch};
+use super::{
+    ClientOptions, ConsumerBuilder, DeadLetter, DeadLetterPage, ProducerBuilder, Receipt, Received,
+    ReceivedBatch,
+};
 use crate::model::{
-    BrokerStatus, GroupStatus, Message, Name, QueueOffset, Result, Start, Topic, TopicStatus,
+    BrokerStatus, DeadLetterCursor, Fate, Filter, Found, GroupChange, GroupSettings, GroupStatus, Lookup,
+    Message, Name, QueueOffset, Result, Start, Ticket, Topic, TopicChange, TopicStatus, Transaction,
 };
 use async_io::Timer;
 use futures_lite::{FutureExt, future::block_on};
@@ -54,6 +58,22 @@ impl Client {
         fn reset_group(&Self, name: &str, topic: &str, start: Start) -> Vec<u64>;
         fn delete_group(&Self, name: &str) -> ();
         fn status(&Self) -> BrokerStatus;
+        fn configure_topic(&Self, name: &str, changes: &[TopicChange]) -> Topic;
+        fn create_group(&Self, name: &str, changes: &[GroupChange]) -> GroupSettings;
+        fn configure_group(&Self, name: &str, changes: &[GroupChange]) -> GroupSettings;
+        fn pause_group(&Self, name: &str) -> GroupSettings;
+        fn resume_group(&Self, name: &str) -> GroupSettings;
+        fn dead_letters(&Self, group: &str, filter: &Filter) -> Vec<DeadLetter>;
+        fn dead_letter_page(&Self, group: &str, filter: &Filter, from: Option<DeadLetterCursor>, count_max: u32)
+            -> DeadLetterPage;
+        fn redrive_dead_letters(&Self, group: &str, letters: &[DeadLetter]) -> u64;
+        fn purge_dead_letters(&Self, group: &str, letters: &[DeadLetter]) -> u64;
+        fn transactions(&Self, group: Option<&str>) -> Vec<Transaction>;
+        fn transaction_page(&Self, group: Option<&str>, after: Option<Ticket>) -> Vec<Transaction>;
+        fn commit_transaction(&Self, ticket: Ticket) -> Fate;
+        fn rollback_transaction(&Self, ticket: Ticket) -> Fate;
+        fn cancel_timer(&Self, ticket: Ticket) -> Fate;
+        fn find_messages(&Self, lookup: Lookup, count_max: u32) -> Vec<Found>;
     }
 }
 

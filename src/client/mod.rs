@@ -40,6 +40,7 @@ mod admin;
 pub mod blocking;
 mod connection;
 mod consumer;
+mod dead_letters;
 mod driver;
 mod handle;
 mod link;
@@ -47,5 +48,6 @@ mod producer;
 
 pub use connection::Connection;
 pub use consumer::{ConsumerBuilder, OffsetConsumer, Received, ReceivedBatch};
+pub use dead_letters::{DeadLetter, DeadLetterPage};
 pub use handle::{Client, ClientOptions};
 pub use producer::{Delivery, Producer, ProducerBuilder, Receipt};
