@@ -82,6 +82,12 @@ pub fn queue_count() -> RangedI64ValueParser<u32> {
     clap::value_parser!(u32).range(1..=i64::from(TOPIC_QUEUES_MAX))
 }
 
+/// Parses a length of time into milliseconds, rounded up.
+pub fn milliseconds(text: &str) -> Result<u64> {
+    let time = humantime::parse_duration(text.trim())?;
+    Ok(time.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX))
+}
+
 /// Parses a place in a topic.
 pub fn start(text: &str) -> Result<Start> {
     start_as_of(text, SystemTime::now())

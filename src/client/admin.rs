@@ -1,12 +1,14 @@
 //! Managing topics, groups and parked messages.
 
-use super::Client;
+use super::{Client, handle::DRIVER_LIVES};
 use crate::model::limits::LISTING_MAX;
 use crate::model::{
     BrokerStatus, Fate, Found, GroupChange, GroupSettings, GroupStatus, Lookup, Name, Result, Start, Ticket,
     Topic, TopicChange, TopicStatus, Transaction,
 };
 use crate::wire::Request;
+use futures_channel::mpsc;
+use futures_lite::StreamExt;
 
 /// Reads, and decisions on tickets and dead letters, are repeated after a lost connection. Other changes
 /// are not, since another client may have acted in between: they fail with an unknown
@@ -132,8 +134,21 @@ impl Client {
         self.resolve(ticket, false).await
     }
 
-    pub(super) async fn resolve(&self, ticket: Ticket, deliver: bool) -> Result<Fate> {
-        expect_reply!(self.call(Request::Resolve { ticket, deliver }).await?, Fate)
+    /// Sends the request at once, so that several decisions can share a commit.
+    pub(super) fn resolve(
+        &self,
+        ticket: Ticket,
+        deliver: bool,
+    ) -> impl Future<Output = Result<Fate>> + use<> {
+        let (answers, mut answer) = mpsc::unbounded();
+        self.submit(Request::Resolve { ticket, deliver }, 0, answers);
+        // The client's thread ends with its last handle.
+        let client = self.clone();
+        async move {
+            let (_, reply) = answer.next().await.expect(DRIVER_LIVES);
+            drop(client);
+            expect_reply!(reply?, Fate)
+        }
     }
 
     /// The newest `count_max` messages that match, newest first, with each group's standing on them.

@@ -12,6 +12,8 @@ use async_io::Timer;
 use futures_lite::{FutureExt, future::block_on};
 use std::{borrow::Borrow, task::Poll, time::Duration};
 
+pub use super::producer::blocking::{CheckBack, HalfMessage, TransactionalProducer};
+
 /// Declares methods that block on the methods of the same name in the wrapped type.
 macro_rules! twins {
     ($twin:ident: $(fn $name:ident($this:ty $(, $argument:ident: $type:ty)*) -> $output:ty;)*) => {$(
@@ -87,6 +89,11 @@ impl ProducerBuilder<Client> {
     /// Finds or creates the topic, and returns the producer.
     pub fn open(self) -> Result<Producer> {
         block_on(self.open_on(&self.client.0)).map(Producer)
+    }
+
+    /// Finds or creates the topic and the producers' `group`, and returns a producer of transactions.
+    pub fn transactional(self, group: impl AsRef<str>) -> Result<TransactionalProducer> {
+        block_on(self.transactional_on(&self.client.0, group.as_ref())).map(TransactionalProducer)
     }
 }
 

@@ -50,4 +50,7 @@ pub use connection::Connection;
 pub use consumer::{ConsumerBuilder, OffsetConsumer, Received, ReceivedBatch};
 pub use dead_letters::{DeadLetter, DeadLetterPage};
 pub use handle::{Client, ClientOptions};
-pub use producer::{Delivery, Producer, ProducerBuilder, Receipt};
+pub use producer::{
+    Check, Decision, Delivery, HalfMessage, Placement, Producer, ProducerBuilder, Receipt, TransactionError,
+    TransactionalProducer,
+};

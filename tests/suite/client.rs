@@ -56,7 +56,7 @@ fn a_batch_is_stored_whole_or_not_at_all() {
     assert_eq!(Vec::from_iter(stored.iter().map(text)), ["0", "1", "2"]);
     assert_eq!(
         Vec::from_iter(stored.iter().map(|it| (it.message().id, it.queue(), it.offset()))),
-        Vec::from_iter(receipts.iter().map(|it| (it.id, it.queue, it.offset))),
+        Vec::from_iter(receipts.iter().map(|it| (it.id, it.queue, it.offset().unwrap()))),
     );
     let mut consumer = follow(&broker.client(), "t");
     let mut next_batch = || consumer.receive_batch(2).unwrap().unwrap().iter().map(|it| it.0).collect();
@@ -223,7 +223,7 @@ fn a_topic_made_again_is_another_topic() {
     let mut stale = client.consumer("t").group("g").by_offset().unwrap();
     assert_eq!(next_text(&mut stale), "old");
     client.delete_topic("t").unwrap();
-    assert_eq!(producer.send(Message::new("new")).unwrap().offset, 0);
+    assert_eq!(producer.send(Message::new("new")).unwrap().offset(), Some(0));
 
     assert_eq!(stale.commit().unwrap_err().code(), ErrorCode::UnknownTopic);
     assert_eq!(receive(&mut stale).unwrap_err().code(), ErrorCode::UnknownTopic);
@@ -271,7 +271,8 @@ fn a_batch_that_the_broker_refuses_does_not_hold_up_those_behind_it() {
     let producer = broker.client().producer("t").queue(0).open().unwrap();
     let messages = [Message::new("before"), Message::new(vec![0; 600 << 10]), Message::new("after")];
     let deliveries = messages.map(|message| producer.enqueue(message).unwrap());
-    let ends = deliveries.map(|it| it.wait().map(|receipt| receipt.offset).map_err(|error| error.code()));
+    let ends =
+        deliveries.map(|it| it.wait().map(|receipt| receipt.offset().unwrap()).map_err(|error| error.code()));
     assert_eq!(ends, [Ok(0), Err(ErrorCode::LimitExceeded), Ok(1)]);
     assert_eq!(producer.flush().unwrap_err().code(), ErrorCode::LimitExceeded);
     assert_eq!(producer.flush(), Ok(()));

@@ -18,7 +18,7 @@ fn enqueue(producer: &Producer, numbers: Range<u64>) -> Vec<Delivery> {
 #[track_caller]
 fn assert_stored_once_in_order(broker: &Broker, deliveries: Vec<Delivery>) {
     let numbers = 0..deliveries.len() as u64;
-    let offsets = deliveries.into_iter().map(|delivery| delivery.wait().unwrap().offset);
+    let offsets = deliveries.into_iter().map(|delivery| delivery.wait().unwrap().offset().unwrap());
     assert_eq!(Vec::from_iter(offsets), Vec::from_iter(numbers.clone()));
     assert_eq!(broker.bodies("t"), Vec::from_iter(numbers.map(|number| number.to_string())));
 }
@@ -132,7 +132,7 @@ fn a_send_that_gets_no_answer_times_out_in_doubt() {
         kind(producer.send(Message::new("lost")).unwrap_err()),
         (ErrorCode::TimedOut, Outcome::Unknown)
     );
-    assert_eq!(producer.send(Message::new("next")).unwrap().offset, 0);
+    assert_eq!(producer.send(Message::new("next")).unwrap().offset(), Some(0));
 }
 
 #[test]

@@ -2,11 +2,12 @@
 
 mod ledger;
 mod lines;
+mod timing;
 
 use super::args::{Broker, Format};
 use super::output::{count, remark};
-use crate::client::{Producer, Receipt};
-use crate::model::{Message, Name, Outcome, limits::BODY_BYTES_MAX};
+use crate::client::{Placement, Producer, Receipt};
+use crate::model::{Message, Name, Outcome, When, limits::BODY_BYTES_MAX};
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_lite::StreamExt;
 use ledger::Ledger;
@@ -15,6 +16,7 @@ use std::io::{self, IsTerminal, Read};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::{ffi::OsString, fs::File};
+use timing::Timing;
 
 /// Less than the client's default, since the ledger adds its own memory for each buffered line.
 const BUFFER_BYTES: usize = 16 << 20;
@@ -24,9 +26,10 @@ pub struct Produce {
     /// The topic, which is created on first use
     topic: Name,
     /// The body of one message. Without it or --file, each line of standard input is a message
+    #[arg(group = "one_message")]
     body: Option<OsString>,
     /// Send this whole file, untouched, as one message
-    #[arg(long, value_name = "PATH", conflicts_with = "body")]
+    #[arg(long, value_name = "PATH", group = "one_message")]
     file: Option<PathBuf>,
     /// What kind of message it is
     #[arg(long)]
@@ -38,8 +41,14 @@ pub struct Produce {
     #[arg(long = "property", value_name = "NAME=VALUE", value_parser = property)]
     properties: Vec<(String, String)>,
     /// Spread messages over all queues, which gives up their order [default: all go to queue 0]
-    #[arg(long, conflicts_with = "keys")]
+    #[arg(long, conflicts_with_all = ["keys", "idempotency_key"])]
     spread: bool,
+    /// Store nothing if a message with this key was stored within the topic's window. Needs a body or --file
+    #[arg(long, value_name = "KEY", requires = "one_message")]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    idempotency_key: Option<String>,
+    #[command(flatten)]
+    timing: Timing,
     #[command(flatten)]
     broker: Broker,
     #[command(flatten)]
@@ -52,8 +61,8 @@ impl Produce {
         let from_stdin = body.is_none();
         let body = body.unwrap_or_default().into();
         let message = Message {
-            idempotency_key: None,
-            when: Default::default(),
+            idempotency_key: self.idempotency_key,
+            when: self.timing.when(),
             body,
             tag: self.tag,
             keys: self.keys,
@@ -66,27 +75,47 @@ impl Produce {
         let builder = self.broker.connect().await?.producer(&topic).buffer_bytes(BUFFER_BYTES);
         let producer = if self.spread { builder } else { builder.queue(0) }.open().await?;
         if from_stdin {
-            let (mut ledger, mut blank_lines) = (Ledger::default(), 0);
+            let timers = matches!(message.when, When::After(_) | When::At(_));
+            let (mut ledger, mut blank_lines) = (Ledger::new(self.format), 0);
             let input = send_lines(&producer, message, &mut ledger, &mut blank_lines).await;
             let messages = ledger.close(input).await?;
             let mut text = format!("stored {} in {topic}", count(messages, "message"));
             if blank_lines > 0 {
                 text += &format!(", and skipped {}", count(blank_lines, "blank line"));
             }
+            if timers && !self.format.json {
+                // Standard output holds the tickets alone, for `xargs ringmq timer cancel`.
+                remark("note", text);
+                return Ok(());
+            }
             self.format
                 .report(&json!({ "topic": topic, "messages": messages, "blank_lines": blank_lines }), text)
         } else {
-            let Receipt { id, queue, offset } =
-                producer.send(message).await.map_err(|cause| match cause.outcome() {
-                    Outcome::NotStored => anyhow!("the message was not stored: {cause}"),
-                    Outcome::Unknown => anyhow!("the message may or may not be stored: {cause}"),
-                })?;
-            self.format.report(
-                &json!({ "topic": topic, "messages": 1, "id": id.to_string(), "queue": queue, "offset": offset }),
-                format!("stored 1 message in {topic}: queue {queue}, offset {offset}, id {id}"),
-            )
+            let receipt = producer.send(message).await.map_err(|cause| match cause.outcome() {
+                Outcome::NotStored => anyhow!("the message was not stored: {cause}"),
+                Outcome::Unknown => anyhow!("the message may or may not be stored: {cause}"),
+            })?;
+            report_one(&topic, receipt, self.format)
         }
     }
+}
+
+fn report_one(topic: &Name, Receipt { id, queue, placement }: Receipt, format: Format) -> Result<()> {
+    let (field, value, place) = match placement {
+        Placement::Offset(offset) => ("offset", json!(offset), format!("offset {offset}")),
+        Placement::Delayed => ("delayed", json!(true), "delayed".into()),
+        Placement::Ticket(ticket) => ("ticket", json!(ticket), format!("ticket {ticket}")),
+        Placement::Duplicate => {
+            return format.report(
+                &json!({ "topic": topic, "messages": 0, "duplicate": true }),
+                format!("stored nothing in {topic}: it has a message with that idempotency key"),
+            );
+        }
+    };
+    format.report(
+        &json!({ "topic": topic, "messages": 1, "id": id.to_string(), "queue": queue, field: value }),
+        format!("stored 1 message in {topic}: queue {queue}, {place}, id {id}"),
+    )
 }
 
 /// Sends each line as the body of `message`, until the input ends or a delivery fails.

@@ -1,6 +1,6 @@
 //! A producer's settings.
 
-use super::{Outbox, Producer};
+use super::{Outbox, Producer, TransactionalProducer};
 use crate::client::Client;
 use crate::model::limits::BATCH_BYTES_MAX;
 use crate::model::{Error, ErrorCode, Name, Result, Topic};
@@ -81,7 +81,7 @@ impl<C> ProducerBuilder<C> {
         self
     }
 
-    /// Sends every message without a key to this queue, which keeps them in order.
+    /// Sends every message without a key or an idempotency key to this queue, which keeps them in order.
     /// Default: each batch of them goes to the next queue.
     pub fn queue(mut self, queue: u32) -> Self {
         self.options.queue = Some(queue);
@@ -103,11 +103,27 @@ impl<C> ProducerBuilder<C> {
         }
         Ok(Producer::new(client.clone(), Outbox::new(topic, options, client.deadline)))
     }
+
+    pub(in crate::client) async fn transactional_on(
+        &self,
+        client: &Client,
+        group: &str,
+    ) -> Result<TransactionalProducer> {
+        let group: Name = group.parse()?;
+        let producer = self.open_on(client).await?;
+        client.create_group(group.as_str(), &[]).await?;
+        Ok(TransactionalProducer { producer, group })
+    }
 }
 
 impl ProducerBuilder {
     /// Finds or creates the topic, and returns the producer.
     pub async fn open(self) -> Result<Producer> {
         self.open_on(&self.client).await
+    }
+
+    /// Finds or creates the topic and the producers' `group`, and returns a producer of transactions.
+    pub async fn transactional(self, group: impl AsRef<str>) -> Result<TransactionalProducer> {
+        self.transactional_on(&self.client, group.as_ref()).await
     }
 }

@@ -1,6 +1,6 @@
 //! How a sender learns what became of a message.
 
-use crate::model::{MessageId, Result};
+use crate::model::{MessageId, Placed, Result, Ticket, When};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::task::{Context, Poll, Waker, ready};
@@ -12,20 +12,69 @@ pub struct Receipt {
     pub id: MessageId,
     /// Its queue.
     pub queue: u32,
-    /// Its offset in that queue.
-    pub offset: u64,
+    /// Where it is now.
+    pub placement: Placement,
+}
+
+/// What the broker did with a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placement {
+    /// It is in its queue, at this offset.
+    Offset(u64),
+    /// It waits in a delay level, and cannot be cancelled.
+    Delayed,
+    /// It is a timer or a half message, which this ticket cancels or decides.
+    Ticket(Ticket),
+    /// It was not stored, because a message with its idempotency key was. That one has another id.
+    Duplicate,
+}
+
+impl Receipt {
+    /// Its offset, unless it waits or is a duplicate.
+    pub fn offset(&self) -> Option<u64> {
+        if let Placement::Offset(offset) = self.placement { Some(offset) } else { None }
+    }
+
+    /// Its ticket, if it is a timer or a half message, and no duplicate.
+    pub fn ticket(&self) -> Option<Ticket> {
+        if let Placement::Ticket(ticket) = self.placement { Some(ticket) } else { None }
+    }
+
+    /// Whether its idempotency key turned it away.
+    pub fn is_duplicate(&self) -> bool {
+        self.placement == Placement::Duplicate
+    }
+}
+
+impl Placement {
+    pub(super) fn new(placed: Placed, when: &When) -> Self {
+        match (placed, when) {
+            (Placed::Offset(offset), _) => Self::Offset(offset),
+            // Its ticket stands for whatever else shared the batch.
+            (Placed::Parked(_), When::Level(_)) => Self::Delayed,
+            (Placed::Parked(ticket), _) => Self::Ticket(ticket),
+            (Placed::Duplicate, _) => Self::Duplicate,
+        }
+    }
+
+    /// That of the message `index` places further on in the same batch.
+    #[inline]
+    pub(super) fn advanced(self, index: u64) -> Self {
+        if let Self::Offset(first) = self { Self::Offset(first + index) } else { self }
+    }
 }
 
 /// The end of one batch, which all of its messages share.
 #[derive(Debug, Default)]
 pub(super) struct Completion {
-    first_offset: OnceLock<Result<u64>>,
+    /// That of its first message.
+    placement: OnceLock<Result<Placement>>,
     waiters: Mutex<Vec<Waker>>,
 }
 
 impl Completion {
-    pub fn settle(&self, first_offset: Result<u64>) {
-        self.first_offset.set(first_offset).expect("a batch settles once");
+    pub fn settle(&self, placement: Result<Placement>) {
+        self.placement.set(placement).expect("a batch settles once");
     }
 
     /// Wakes those who wait. Apart from [`Self::settle`], so that it can be done with no lock held.
@@ -37,7 +86,7 @@ impl Completion {
     /// `slot` remembers the caller's place among the waiters, from one poll to the next.
     pub fn poll_settled(&self, cx: &mut Context, slot: &mut Option<usize>) -> Poll<()> {
         let mut waiters = self.waiters();
-        if self.first_offset.get().is_some() {
+        if self.placement.get().is_some() {
             return Poll::Ready(());
         }
         match *slot {
@@ -79,9 +128,12 @@ impl Delivery {
     /// How the message ended, or `None` while it is under way.
     #[inline]
     pub fn result(&self) -> Option<Result<Receipt>> {
-        let receipt =
-            |first| Receipt { id: self.id, queue: self.queue, offset: first + u64::from(self.index) };
-        Some(self.completion.first_offset.get()?.clone().map(receipt))
+        let receipt = |first: Placement| Receipt {
+            id: self.id,
+            queue: self.queue,
+            placement: first.advanced(self.index.into()),
+        };
+        Some(self.completion.placement.get()?.clone().map(receipt))
     }
 }
 

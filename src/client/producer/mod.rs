@@ -1,13 +1,18 @@
 //! Sending messages: `outbox` gathers them, `stream` keeps resends safe, and the driver does the I/O.
 
+pub(super) mod blocking;
 mod builder;
+mod check_back;
 mod delivery;
 mod outbox;
 mod shared;
 mod stream;
+mod transactional;
 
 pub use builder::ProducerBuilder;
-pub use delivery::{Delivery, Receipt};
+pub use check_back::Check;
+pub use delivery::{Delivery, Placement, Receipt};
+pub use transactional::{Decision, HalfMessage, TransactionError, TransactionalProducer};
 pub(super) use {outbox::Errand, shared::Shared};
 
 use super::Client;
@@ -47,13 +52,18 @@ impl Producer {
     }
 
     /// Stores `messages` all or none, at consecutive offsets of one queue. Their keys must pick the same one.
+    ///
+    /// They must have the same delay, if any, and no idempotency keys. Timers sent together share one ticket.
     pub async fn send_batch(&self, messages: &[Message]) -> Result<Vec<Receipt>> {
         if messages.is_empty() {
             return Ok(Vec::new());
         }
-        let Receipt { id, queue, offset } = self.shared.add(&self.client, messages).await?.await?;
-        let receipt =
-            |index| Receipt { id: MessageId(id.0 + u128::from(index)), queue, offset: offset + index };
+        let Receipt { id, queue, placement } = self.shared.add(&self.client, messages).await?.await?;
+        let receipt = |index| Receipt {
+            id: MessageId(id.0 + u128::from(index)),
+            queue,
+            placement: placement.advanced(index),
+        };
         Ok((0..messages.len() as u64).map(receipt).collect())
     }
 

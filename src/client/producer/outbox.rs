@@ -5,10 +5,10 @@
 
 use super::builder::Options;
 use super::delivery::{Completion, Delivery};
-use super::stream::{Settled, Stream, Ticket};
+use super::stream::{Label, Settled, Stream};
 use crate::model::limits::BATCH_BYTES_MAX;
 use crate::model::{
-    BatchBuilder, Error, ErrorCode, Message, MessageId, Name, Outcome, Result, Timestamp, Topic,
+    BatchBuilder, Error, ErrorCode, Message, MessageId, Name, Outcome, Result, Timestamp, Topic, When,
     queue_for_key,
 };
 use crate::wire::{Reply, Request};
@@ -21,6 +21,9 @@ use std::time::{Duration, Instant};
 const GATHER_FROM: usize = 2;
 /// The pause after a refusal that may pass, so that the retries are not spent in an instant.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// What keeping a batch costs besides its messages. It counts against the buffer for all but plain batches,
+/// since those are the only ones sure to grow large when many wait.
+const BATCH_OVERHEAD_BYTES: usize = 512;
 
 /// What a request was sent for.
 #[derive(Clone, Copy)]
@@ -66,14 +69,14 @@ struct Lane {
 }
 
 struct Gathering {
-    ticket: Ticket,
+    label: Label,
     builder: BatchBuilder,
     completion: Arc<Completion>,
 }
 
 struct Unsettled {
     completion: Arc<Completion>,
-    /// 0 until it is sealed.
+    /// What it takes of the buffer, without its messages until it is sealed.
     bytes: usize,
 }
 
@@ -134,16 +137,21 @@ impl Outbox {
         if bytes > BATCH_BYTES_MAX {
             return Err(Error::over_limit("bytes in a batch", bytes, BATCH_BYTES_MAX));
         }
+        let (when, alone) = (&messages[0].when, goes_alone(messages)?);
         let chosen = self.chosen_queue(messages)?;
         let queue = loop {
             let queue = chosen.unwrap_or(self.sticky);
             match &self.lanes[queue as usize].gathering {
-                Some(batch) if batch.builder.encoded_len() + bytes <= self.options.batch_bytes => {
+                Some(batch)
+                    if !alone
+                        && batch.label.when == *when
+                        && batch.builder.encoded_len() + bytes <= self.options.batch_bytes =>
+                {
                     break queue;
                 }
                 Some(_) => self.seal(queue),
                 None => {
-                    self.begin_batch(queue, bytes);
+                    self.begin_batch(queue, bytes, when, alone);
                     break queue;
                 }
             }
@@ -156,7 +164,7 @@ impl Outbox {
             self.next_id += 1;
         }
         self.bytes += bytes;
-        if batch.builder.encoded_len() >= self.options.batch_bytes {
+        if alone || batch.builder.encoded_len() >= self.options.batch_bytes {
             self.seal(queue);
         }
         Ok(first)
@@ -180,15 +188,10 @@ impl Outbox {
                 outbox.seal(queue);
             }
             let stream = &mut outbox.lanes[queue as usize].stream;
-            while let Some((ticket, sequence, batch)) = stream.next_send(oldest_serial) {
-                let request = Request::Send {
-                    topic: outbox.topic.clone(),
-                    queue,
-                    sequence,
-                    when: Default::default(),
-                    batch,
-                };
-                send(&request, ticket.deadline, Errand::Batch { queue, serial: ticket.serial });
+            while let Some((label, sequence, batch)) = stream.next_send(oldest_serial) {
+                let request =
+                    Request::Send { topic: outbox.topic.clone(), queue, sequence, when: label.when, batch };
+                send(&request, label.deadline, Errand::Batch { queue, serial: label.serial });
             }
         });
         self.has_news = false;
@@ -203,11 +206,8 @@ impl Outbox {
             Err(error) => self.on_send_error(error, now),
         }
         let mut settled = Vec::new();
-        let offset = appended.map(|appended| match appended.placed {
-            crate::model::Placed::Offset(offset) => offset,
-            _ => 0,
-        });
-        self.lanes[queue as usize].stream.on_answer(serial, offset, self.options.retries, now, &mut settled);
+        let placed = appended.map(|appended| appended.placed);
+        self.lanes[queue as usize].stream.on_answer(serial, placed, self.options.retries, now, &mut settled);
         self.settle(settled);
     }
 
@@ -215,7 +215,7 @@ impl Outbox {
     pub fn expire(&mut self, now: Instant, cause: &Error) {
         let mut settled = Vec::new();
         self.each_busy_lane(|outbox, queue| {
-            if outbox.lanes[queue as usize].gathering.as_ref().is_some_and(|it| it.ticket.deadline <= now) {
+            if outbox.lanes[queue as usize].gathering.as_ref().is_some_and(|it| it.label.deadline <= now) {
                 outbox.seal(queue);
             }
             outbox.lanes[queue as usize].stream.expire(now, cause, &mut settled);
@@ -226,7 +226,7 @@ impl Outbox {
     /// The queue that keys or settings pick, if any.
     #[inline]
     fn chosen_queue(&self, messages: &[Message]) -> Result<Option<u32>> {
-        let keys = messages.iter().filter_map(|message| message.keys.first());
+        let keys = messages.iter().filter_map(|it| it.keys.first().or(it.idempotency_key.as_ref()));
         let mut picks = keys.map(|key| queue_for_key(key, self.queues));
         let Some(queue) = picks.next() else { return Ok(self.options.queue) };
         if picks.any(|other| other != queue) {
@@ -236,14 +236,17 @@ impl Outbox {
         Ok(Some(queue))
     }
 
-    fn begin_batch(&mut self, queue: u32, bytes: usize) {
+    fn begin_batch(&mut self, queue: u32, bytes: usize, when: &When, alone: bool) {
         let (serial, deadline) = (self.next_serial, Instant::now() + self.deadline);
         let (lane, completion) = (&mut self.lanes[queue as usize], Arc::<Completion>::default());
         let mut builder = BatchBuilder::default();
-        builder.reserve(bytes.max(lane.batch_bytes.min(self.options.batch_bytes)));
-        self.unsettled.insert(serial, Unsettled { completion: completion.clone(), bytes: 0 });
-        let ticket = Ticket { serial, barrier: self.barrier, deadline };
-        lane.gathering = Some(Gathering { ticket, builder, completion });
+        let plain = !alone && *when == When::Now;
+        let (guess, overhead) = if plain { (lane.batch_bytes, 0) } else { (0, BATCH_OVERHEAD_BYTES) };
+        builder.reserve(bytes.max(guess.min(self.options.batch_bytes)));
+        self.unsettled.insert(serial, Unsettled { completion: completion.clone(), bytes: overhead });
+        self.bytes += overhead;
+        let label = Label { serial, barrier: self.barrier, deadline, when: when.clone() };
+        lane.gathering = Some(Gathering { label, builder, completion });
         self.busy.insert(queue);
         self.next_serial += 1;
         self.has_news = true;
@@ -252,10 +255,10 @@ impl Outbox {
     /// Ends the batch that is gathering for `queue`, if there is one.
     fn seal(&mut self, queue: u32) {
         let lane = &mut self.lanes[queue as usize];
-        let Some(Gathering { ticket, mut builder, .. }) = lane.gathering.take() else { return };
+        let Some(Gathering { label, mut builder, .. }) = lane.gathering.take() else { return };
         lane.batch_bytes = builder.encoded_len();
-        self.unsettled.entry(ticket.serial).and_modify(|batch| batch.bytes = lane.batch_bytes);
-        lane.stream.push(ticket, builder.finish());
+        self.unsettled.entry(label.serial).and_modify(|batch| batch.bytes += lane.batch_bytes);
+        lane.stream.push(label, builder.finish());
         if queue == self.sticky {
             self.sticky = (queue + 1) % self.queues;
         }
@@ -316,4 +319,19 @@ impl Outbox {
             self.completed.push(batch.completion);
         }
     }
+}
+
+/// Whether `messages` need a batch to themselves: a ticket or an idempotency key stands for a whole one.
+#[inline]
+fn goes_alone(messages: &[Message]) -> Result<bool> {
+    let (first, keyed) = (&messages[0], messages.iter().any(|message| message.idempotency_key.is_some()));
+    let refuse =
+        |cause| Err(Error::new(ErrorCode::Invalid, format!("{cause}: send such messages one by one")));
+    if keyed && messages.len() > 1 {
+        return refuse("a message in a batch has an idempotency key");
+    }
+    if messages[1..].iter().any(|message| message.when != first.when) {
+        return refuse("the messages in a batch have different delays");
+    }
+    Ok(keyed || !matches!(first.when, When::Now | When::Level(_)))
 }

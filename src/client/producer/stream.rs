@@ -5,25 +5,27 @@
 //! then pauses until every outstanding batch has its answer, and resumes from the oldest. Only when the
 //! oldest is out of sequence, which shows that none of them is stored, do they move to a new stream.
 
+use super::Placement;
 use crate::model::limits::STREAM_SENDS_MAX;
-use crate::model::{Batch, Error, ErrorCode, Outcome, Result, Sequence};
+use crate::model::{Batch, Error, ErrorCode, Outcome, Placed, Result, Sequence, When};
 use std::{collections::VecDeque, time::Instant};
 
 /// What a batch is known by, from its first message on.
-#[derive(Clone, Copy, Debug)]
-pub struct Ticket {
+#[derive(Clone, Debug)]
+pub struct Label {
     /// Counts a producer's batches, over all queues.
     pub serial: u64,
     /// Every batch with a lower serial than this must settle first.
     pub barrier: u64,
     pub deadline: Instant,
+    pub when: When,
 }
 
-/// A batch that has ended: its serial, and its first offset or its error.
-pub type Settled = (u64, Result<u64>);
+/// A batch that has ended: its serial, and its first message's placement or its error.
+pub type Settled = (u64, Result<Placement>);
 
 struct Entry {
-    ticket: Ticket,
+    label: Label,
     batch: Batch,
     /// Its `Sequence::first`.
     place: Option<u64>,
@@ -52,8 +54,8 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn push(&mut self, ticket: Ticket, batch: Batch) {
-        self.waiting.push_back(Entry { ticket, batch, place: None, failures: 0, error: None, doubt: None });
+    pub fn push(&mut self, label: Label, batch: Batch) {
+        self.waiting.push_back(Entry { label, batch, place: None, failures: 0, error: None, doubt: None });
     }
 
     /// The number of batches that have not settled.
@@ -62,11 +64,11 @@ impl Stream {
     }
 
     /// The next batch to send, given the producer's oldest unsettled serial.
-    pub fn next_send(&mut self, oldest_serial: u64) -> Option<(Ticket, Sequence, Batch)> {
+    pub fn next_send(&mut self, oldest_serial: u64) -> Option<(Label, Sequence, Batch)> {
         if self.draining || self.sent.len() >= STREAM_SENDS_MAX {
             return None;
         }
-        let mut entry = self.waiting.pop_front_if(|entry| entry.ticket.barrier <= oldest_serial)?;
+        let mut entry = self.waiting.pop_front_if(|entry| entry.label.barrier <= oldest_serial)?;
         if self.id == 0 || (self.broken && self.sent.is_empty() && entry.place.is_none()) {
             self.begin();
         }
@@ -74,7 +76,7 @@ impl Stream {
         self.next_place = self.next_place.max(first + u64::from(entry.batch.count()));
         let oldest = self.sent.front().and_then(|oldest| oldest.place).unwrap_or(first);
         let sequence = Sequence { stream: self.id, first, unanswered: (first - oldest) as u32 };
-        let send = (entry.ticket, sequence, entry.batch.clone());
+        let send = (entry.label.clone(), sequence, entry.batch.clone());
         entry.error = None;
         self.sent.push_back(entry);
         self.in_flight += 1;
@@ -85,16 +87,16 @@ impl Stream {
     pub fn on_answer(
         &mut self,
         serial: u64,
-        answer: Result<u64>,
+        answer: Result<Placed>,
         retries: u32,
         now: Instant,
         settled: &mut Vec<Settled>,
     ) {
-        let index = self.sent.partition_point(|entry| entry.ticket.serial < serial);
+        let index = self.sent.partition_point(|entry| entry.label.serial < serial);
         let mut entry = self.sent.remove(index).expect("only a batch that was sent is answered");
         self.in_flight -= 1;
         match answer {
-            Ok(offset) => settled.push((serial, Ok(offset))),
+            Ok(placed) => settled.push((serial, Ok(Placement::new(placed, &entry.label.when)))),
             Err(error) => {
                 self.draining = true;
                 if entry.survives(&error, retries, now) {
@@ -111,7 +113,7 @@ impl Stream {
 
     /// Fails overdue batches. Those in flight are left to the connection, which answers them at that time.
     pub fn expire(&mut self, now: Instant, cause: &Error, settled: &mut Vec<Settled>) {
-        let overdue = |entry: &mut Entry| entry.ticket.deadline <= now;
+        let overdue = |entry: &mut Entry| entry.label.deadline <= now;
         while let Some(entry) = self.sent.pop_front_if(|entry| entry.error.is_some() && overdue(entry)) {
             settled.push(self.fail(entry, cause.clone()));
         }
@@ -156,7 +158,7 @@ impl Stream {
             }
             _ => cause,
         };
-        (entry.ticket.serial, Err(error))
+        (entry.label.serial, Err(error))
     }
 }
 
@@ -177,6 +179,6 @@ impl Entry {
             _ if error.is_transient() => self.failures += 1,
             _ => return false,
         }
-        self.failures <= retries && now < self.ticket.deadline
+        self.failures <= retries && now < self.label.deadline
     }
 }
