@@ -1,7 +1,7 @@
-//! The work done for each message: encoding it, checking it at the door, and walking it.
+//! The work done for each message: encoding it, checking it at the door, walking it and filtering it.
 
 use criterion::{Criterion, Throughput};
-use ringmq::model::{Batch, BatchBuilder, Message, MessageId, Timestamp};
+use ringmq::model::{Batch, BatchBuilder, Filter, Message, MessageId, Timestamp};
 use std::hint::black_box;
 
 const MESSAGES: u64 = 128;
@@ -11,9 +11,24 @@ fn build(builder: &mut BatchBuilder, message: &Message) -> Batch {
     builder.finish()
 }
 
+fn filters(criterion: &mut Criterion, order: &Message) {
+    let batch = build(&mut BatchBuilder::default(), &order.clone().property("total", "129.50"));
+    let mut group = criterion.benchmark_group("filter");
+    group.throughput(Throughput::Elements(MESSAGES));
+    for (name, filter) in [
+        ("tags", Filter::tags("paid || shipped").unwrap()),
+        ("sql", Filter::sql("region IN ('eu-west', 'eu-north') AND total > 100").unwrap()),
+    ] {
+        group.bench_function(name, |timer| {
+            timer.iter(|| black_box(&batch).iter().filter(|it| filter.selects(it)).count())
+        });
+    }
+}
+
 fn main() {
     let mut criterion = Criterion::default().configure_from_args();
     let order = Message::new(vec![0; 300]).tag("paid").key("order-17").property("region", "eu-west");
+    filters(&mut criterion, &order);
     for (name, message) in
         [("128B", Message::new(vec![0; 128])), ("1KiB", Message::new(vec![0; 1024])), ("order", order)]
     {

@@ -1,6 +1,8 @@
 //! Filters: which messages a consumer wants.
 
 mod sql;
+#[cfg(test)]
+mod tests;
 
 use super::codec::{Decode, Encode, Malformed, Reader, Sink};
 use super::limits::FILTER_BYTES_MAX;
