@@ -63,6 +63,11 @@ pub struct Consent {
 }
 
 impl Consent {
+    /// Whether it was given in advance.
+    pub fn is_given(self) -> bool {
+        self.force
+    }
+
     /// Succeeds if the user agrees. `action` continues "This would ...".
     pub fn ask(self, action: &str) -> Result<()> {
         if self.force {

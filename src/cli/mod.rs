@@ -3,14 +3,19 @@
 mod args;
 mod bench;
 mod consume;
+mod dlq;
 mod group;
 mod listing;
+mod message;
 mod output;
 mod produce;
 mod render;
 mod serve;
 mod status;
+mod tickets;
+mod timer;
 mod topic;
+mod transaction;
 
 use async_io::block_on;
 use clap::{Parser, Subcommand};
@@ -40,10 +45,18 @@ enum Command {
     Produce(produce::Produce),
     /// Print a topic's messages
     Consume(consume::Consume),
-    /// Create, inspect, grow and delete topics
+    /// Create, inspect, configure, grow and delete topics
     Topic(topic::Topics),
-    /// Inspect, reset and delete consumer groups
+    /// Create, inspect, configure, pause, reset and delete groups
     Group(group::Groups),
+    /// Inspect, export, redrive and purge a group's dead letters
+    Dlq(dlq::DeadLetters),
+    /// Look messages up, and show what each group has done with them
+    Message(message::Messages),
+    /// Cancel timers
+    Timer(timer::Timers),
+    /// List and decide open transactions
+    Transaction(transaction::Transactions),
     /// Show a broker's release, settings and counters
     Status(status::Status),
     /// Measure throughput and latency
@@ -59,6 +72,10 @@ impl Command {
             Self::Consume(command) => block_on(command.run()),
             Self::Topic(command) => block_on(command.run()),
             Self::Group(command) => block_on(command.run()),
+            Self::Dlq(command) => block_on(command.run()),
+            Self::Message(command) => block_on(command.run()),
+            Self::Timer(command) => block_on(command.run()),
+            Self::Transaction(command) => block_on(command.run()),
             Self::Status(command) => block_on(command.run()),
             Self::Bench(command) => command.run(),
         }

@@ -1,7 +1,8 @@
 //! Messages as lines of output.
 
+use super::output::{count, excerpt, time};
 use crate::client::ReceivedBatch;
-use crate::model::{MessageView, Name, Origin, Timestamp};
+use crate::model::{Cause, MessageView, Name, Origin, Timestamp};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Serialize, Serializer};
 
@@ -67,11 +68,56 @@ impl<'a> Record<'a> {
         }
     }
 
+    /// What it has, by name, for people.
+    pub fn fields(&self) -> Vec<(&'static str, String)> {
+        let mut fields = vec![
+            ("id", self.id.clone()),
+            ("topic", self.topic.to_string()),
+            ("queue", self.queue.to_string()),
+        ];
+        fields.extend(self.offset.map(|offset| ("offset", offset.to_string())));
+        fields.extend([("born", time(self.born_at)), ("stored", time(self.stored_at))]);
+        fields.extend(self.tag.map(|tag| ("tag", tag.into())));
+        fields.extend(self.keys.iter().map(|&key| ("key", key.into())));
+        fields.extend(
+            self.properties.properties().map(|(name, value)| ("property", format!("{name}={value}"))),
+        );
+        fields.extend(self.idempotency_key.map(|key| ("idempotency key", key.into())));
+        if let Some(origin) = &self.origin {
+            fields.extend([
+                ("group", origin.group.to_string()),
+                ("cause", cause(origin.cause).into()),
+                ("attempts", origin.attempts.to_string()),
+                ("error", origin.error.clone()),
+            ]);
+        }
+        fields.push(match &self.body {
+            Body::Text(text) => ("body", (*text).into()),
+            Body::Base64(text) => ("body (base64)", text.clone()),
+        });
+        fields
+    }
+
     /// Appends it as one line of JSON.
     pub fn append_to(&self, out: &mut Vec<u8>) -> serde_json::Result<()> {
         serde_json::to_writer(&mut *out, self)?;
         out.push(b'\n');
         Ok(())
+    }
+}
+
+/// The start of a body, for a table.
+pub fn body_excerpt(body: &[u8]) -> String {
+    str::from_utf8(body).map_or_else(|_| format!("({}, not text)", count(body.len() as u64, "byte")), excerpt)
+}
+
+/// The word for a cause, as in JSON.
+pub fn cause(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Failed => "failed",
+        Cause::Lapsed => "lapsed",
+        Cause::Abandoned => "abandoned",
+        Cause::Redriven => "redriven",
     }
 }
 

@@ -1,6 +1,7 @@
 //! `ringmq status`.
 
 use super::args::{Broker, Format};
+use super::output::{self, duration};
 use anyhow::Result;
 use bytesize::ByteSize;
 use std::time::{Duration, SystemTime};
@@ -18,7 +19,9 @@ impl Status {
         let status = self.broker.connect().await?.status().await?;
         let started = SystemTime::UNIX_EPOCH + Duration::from_millis(status.started_at.0);
         let uptime = Duration::from_secs(started.elapsed().unwrap_or_default().as_secs());
-        let fields = [
+        let parked = &status.parked;
+        let levels = (1..).zip(&parked.levels);
+        let mut fields = vec![
             ("address", self.broker.addr),
             ("version", status.version.clone()),
             ("uptime", humantime::format_duration(uptime).to_string()),
@@ -27,7 +30,18 @@ impl Status {
             ("messages", format!("{} since the start", status.log.messages)),
             ("syncs", status.log.syncs.to_string()),
             ("written", ByteSize(status.log.bytes).to_string()),
+            ("clock steps", status.clock_steps.to_string()),
+            ("delay levels", Vec::from_iter(parked.levels.iter().map(|it| duration(it.wait_ms))).join(" ")),
+            ("delayed", parked.levels.iter().map(|it| it.messages).sum::<u64>().to_string()),
         ];
-        self.format.report(&status, fields.map(|(name, value)| format!("{name:<10}{value}")).join("\n"))
+        fields.extend(levels.filter(|(_, level)| level.messages > 0).map(|(number, level)| {
+            ("", format!("{} at level {number} ({})", level.messages, duration(level.wait_ms)))
+        }));
+        fields.extend([
+            ("timers", parked.timers.to_string()),
+            ("retries", format!("{} on groups' own schedules", parked.retries)),
+            ("transactions", parked.transactions.to_string()),
+        ]);
+        self.format.report(&status, output::fields(fields))
     }
 }

@@ -2,9 +2,11 @@
 
 use super::args::{self, Broker, Consent, Format};
 use super::listing::describe_all;
-use super::output::{count, table};
+use super::output::{count, duration, table};
 use crate::client::Client;
-use crate::model::{Name, QueueRange, Topic, TopicStatus};
+use crate::model::{
+    DEAD_LETTER_TOPIC_PREFIX, Name, QueueRange, RETRY_TOPIC_PREFIX, Topic, TopicChange, TopicStatus,
+};
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
@@ -30,13 +32,25 @@ enum Verb {
     },
     /// List the topics
     #[command(visible_alias = "ls")]
-    List,
+    List {
+        /// Also the groups' own %RETRY% and %DLQ% topics
+        #[arg(long, short)]
+        all: bool,
+    },
     /// Show the offsets that each queue holds
     Show {
         /// The topic's name
         topic: Name,
     },
-    /// Add queues. Most keys then pick another queue, so their order across the change is lost
+    /// Change a topic's settings
+    Set {
+        /// The topic's name
+        topic: Name,
+        /// For how long an idempotency key turns away other messages with the same (10m, 24h)
+        #[arg(long, value_name = "TIME", value_parser = args::milliseconds)]
+        idempotency_window: u64,
+    },
+    /// Add queues. Most keys then pick another queue, so order and idempotency across the change are lost
     Grow {
         /// The topic's name
         topic: Name,
@@ -91,14 +105,20 @@ impl Topics {
                     format!("created topic {topic} with {}", count(created.queues, "queue")),
                 )
             }
-            Verb::List => list(&client, format).await,
+            Verb::List { all } => list(&client, all, format).await,
+            Verb::Set { topic, idempotency_window } => {
+                let change = TopicChange::IdempotencyWindowMs(idempotency_window);
+                let changed = client.configure_topic(topic.as_str(), &[change]).await?;
+                let window = duration(changed.idempotency_window_ms);
+                format.report(&changed, format!("topic {topic} now honours idempotency keys for {window}"))
+            }
             Verb::Show { topic } => show(&client.topic(topic.as_str()).await?, format),
             Verb::Grow { topic, queues, consent } => {
                 let before = client.topic(topic.as_str()).await?.topic.queues;
                 ensure!(queues > before, "topic {topic} has {}, and can only grow", count(before, "queue"));
                 consent.ask(&format!(
                     "grow topic {topic} from {before} to {queues} queues for good, which moves keys: a key's new \
-                     messages may be read before its old ones"
+                     messages may be read before its old ones, and a repeated idempotency key may be stored again"
                 ))?;
                 let grown = client.grow_topic(topic.as_str(), queues).await?;
                 format.report(&grown, format!("topic {topic} now has {}", count(grown.queues, "queue")))
@@ -115,8 +135,10 @@ impl Topics {
     }
 }
 
-async fn list(client: &Client, format: Format) -> Result<()> {
-    let topics = client.topics().await?;
+async fn list(client: &Client, all: bool, format: Format) -> Result<()> {
+    let mut topics = client.topics().await?;
+    let hidden = [RETRY_TOPIC_PREFIX, DEAD_LETTER_TOPIC_PREFIX];
+    topics.retain(|topic| all || !hidden.iter().any(|prefix| topic.name.as_str().starts_with(prefix)));
     let statuses = describe_all(topics.iter().map(|topic| client.topic(topic.name.as_str()))).await?;
     let summaries: Vec<_> = statuses.iter().map(Summary::of).collect();
     let row =
@@ -130,10 +152,11 @@ fn show(status: &TopicStatus, format: Format) -> Result<()> {
         [queue, range.start, range.end, messages(range)].map(|n| n.to_string())
     };
     let text = format!(
-        "topic {}: {} in {}\n{}",
+        "topic {}: {} in {}; idempotency window {}\n{}",
         status.topic.name,
         count(summary.messages, "message"),
         count(status.topic.queues, "queue"),
+        duration(status.topic.idempotency_window_ms),
         table(["QUEUE", "START", "END", "MESSAGES"], 0, (0..).zip(&status.ranges).map(row)),
     );
     format.report(&Detail { summary, ranges: &status.ranges }, text)

@@ -1,11 +1,7 @@
 //! `ringmq topic`, `group` and `status`.
 
-use crate::support::Broker;
+use crate::support::{Broker, words};
 use serde_json::json;
-
-fn words(output: &str) -> Vec<Vec<&str>> {
-    output.lines().map(|line| line.split_whitespace().collect()).collect()
-}
 
 #[test]
 fn topics_are_created_listed_and_shown() {
@@ -20,7 +16,7 @@ fn topics_are_created_listed_and_shown() {
     let ranges = json!([{ "start": 0, "end": 0 }, { "start": 0, "end": 2 }]);
     assert_eq!(
         broker.run(&["topic", "show", "a", "--json"]).json(),
-        json!({ "id": id, "name": "a", "queues": 2, "messages": 2, "ranges": ranges }),
+        json!({ "id": id, "name": "a", "queues": 2, "idempotency_window_ms": 600_000, "messages": 2, "ranges": ranges }),
     );
     broker.run(&["topic", "show", "c"]).assert_error("there is no topic c");
 }
@@ -32,8 +28,9 @@ fn what_cannot_be_undone_needs_consent() {
     broker.run(&["consume", "t", "--group", "g"]).success();
     let client = broker.client();
     let state = || (client.topics().unwrap(), client.group("g").ok());
-    let changes: [(&[&str], _); 4] = [
+    let changes: [(&[&str], _); 5] = [
         (&["topic", "grow", "t", "--queues", "9"], "moves keys"),
+        (&["topic", "grow", "t", "--queues", "10"], "idempotency key"),
         (&["group", "reset", "g", "--to", "beginning"], "skips or repeats"),
         (&["group", "delete", "g"], "forget what it has read"),
         (&["topic", "delete", "t"], "its 1 message"),
@@ -59,13 +56,17 @@ fn groups_show_their_lag_and_can_be_moved() {
 
     assert_eq!(
         words(&broker.run(&["group", "list"]).success()),
-        [["GROUP", "TOPICS", "LAG"], ["g", "t", "2"]]
+        [
+            ["GROUP", "TOPICS", "STATE", "MEMBERS", "REFUSED", "LAG", "LEASED", "RETRYING", "DEAD"],
+            ["g", "t", "active", "0", "0", "2", "0", "0", "0"]
+        ]
     );
     assert!(broker.run(&["group", "show", "g"]).success().starts_with("group g: 2 messages behind\n"));
-    let queues = json!([{ "topic": "t", "queue": 0, "offset": 2, "end": 3, "lag": 1 }]);
+    let queues = json!([{ "topic": "t", "queue": 0, "offset": 2, "end": 3, "lag": 1, "leased": 0 }]);
+    let moved = broker.run(&["group", "reset", "g", "--to", "2", "--force", "--json"]).json();
     assert_eq!(
-        broker.run(&["group", "reset", "g", "--to", "2", "--force", "--json"]).json(),
-        json!({ "name": "g", "topics": ["t"], "lag": 1, "queues": queues }),
+        json!([moved["name"], moved["topics"], moved["lag"], moved["queues"]]),
+        json!(["g", ["t"], 1, queues])
     );
     assert_eq!(broker.run(&["consume", "t", "--group", "g"]).success(), "c\n");
     broker.run(&["group", "show", "h"]).assert_error("there is no group h");

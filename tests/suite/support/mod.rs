@@ -21,6 +21,11 @@ pub fn scratch_dir() -> TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
 
+/// The words on each line of a table.
+pub fn words(output: &str) -> Vec<Vec<&str>> {
+    output.lines().map(|line| line.split_whitespace().collect()).collect()
+}
+
 /// Polls `probe` until it finds something.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {

@@ -1,0 +1,181 @@
+//! `ringmq dlq`.
+
+mod redrive;
+mod selection;
+
+use super::args::{Broker, Consent, Format};
+use super::output::{self, count, excerpt, fields, table, time};
+use super::render::{self, Record};
+use crate::client::{Client, DeadLetter};
+use crate::model::{Cause, MessageId, Name, Timestamp};
+use anyhow::{Result, anyhow};
+use clap::ArgGroup;
+use selection::{Pages, Selection};
+use serde_json::json;
+use std::num::NonZeroU32;
+
+#[derive(clap::Args)]
+pub struct DeadLetters {
+    #[command(subcommand)]
+    verb: Verb,
+    #[command(flatten)]
+    broker: Broker,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// List a group's dead letters, oldest first
+    #[command(visible_alias = "ls")]
+    List {
+        /// The group
+        group: Name,
+        #[command(flatten)]
+        selection: Selection,
+        /// Stop after this many
+        #[arg(long, short = 'n', value_name = "N")]
+        count: Option<usize>,
+    },
+    /// Show dead letters in full
+    Show {
+        /// The group
+        group: Name,
+        /// The messages' ids
+        #[arg(value_name = "ID", required = true)]
+        ids: Vec<MessageId>,
+    },
+    /// Print dead letters with every field, one JSON object a line
+    Export {
+        /// The group
+        group: Name,
+        #[command(flatten)]
+        selection: Selection,
+    },
+    /// Send dead letters to their group again, and abandoned transactions to their topics. Safe to interrupt
+    #[command(group = explicit_selection())]
+    Redrive {
+        /// The group
+        group: Name,
+        #[command(flatten)]
+        selection: Selection,
+        /// At most this many messages a second [default: no limit]
+        #[arg(long, value_name = "N")]
+        rate: Option<NonZeroU32>,
+    },
+    /// Delete dead letters
+    #[command(group = explicit_selection())]
+    Purge {
+        /// The group
+        group: Name,
+        #[command(flatten)]
+        selection: Selection,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+/// So that an empty list of ids in a script does not mean all.
+fn explicit_selection() -> ArgGroup {
+    ArgGroup::new("which").args(["ids", "tags", "sql", "all"]).required(true)
+}
+
+impl DeadLetters {
+    pub async fn run(self) -> Result<()> {
+        let (client, format) = (self.broker.connect().await?, self.format);
+        match self.verb {
+            Verb::List { group, selection, count } => {
+                list(selection.pages(&client, &group), count.unwrap_or(usize::MAX), format).await
+            }
+            Verb::Show { group, ids } => show(Selection::of_ids(ids).pages(&client, &group), format).await,
+            Verb::Export { group, selection } => {
+                let mut pages = selection.pages(&client, &group);
+                while let Some(letters) = pages.next().await? {
+                    letters.iter().try_for_each(|letter| output::json(&record(letter)))?;
+                }
+                pages.close()
+            }
+            Verb::Redrive { group, selection, rate } => {
+                let (mut pages, mut redriven) = (selection.pages(&client, &group), 0);
+                let ended = redrive::run(&client, &group, &mut pages, rate, &mut redriven).await;
+                let done = format!("redrove {} of group {group}", count(redriven, "dead letter"));
+                ended.map_err(|cause| anyhow!("{cause:#}, after it {done}. Run it again for the rest"))?;
+                format.report(&json!({ "group": group, "redriven": redriven }), done)?;
+                pages.close()
+            }
+            Verb::Purge { group, selection, consent } => {
+                purge(&client, &group, &selection, consent, format).await
+            }
+        }
+    }
+}
+
+/// The message at the place that it was sent to. It counts as stored when it died.
+fn record(letter: &DeadLetter) -> Record<'_> {
+    let origin = &letter.origin;
+    let offset = (origin.cause != Cause::Abandoned).then_some(origin.offset);
+    Record::new(&origin.topic, origin.queue, offset, origin.due, letter.message())
+}
+
+async fn list(mut pages: Pages<'_>, count_max: usize, format: Format) -> Result<()> {
+    // Neither holds on to a whole body.
+    let (mut values, mut rows) = (Vec::new(), Vec::new());
+    while let room @ 1.. = count_max - values.len() - rows.len()
+        && let Some(letters) = pages.next().await?
+    {
+        for (origin, message) in letters.iter().take(room).map(|letter| (&letter.origin, letter.message())) {
+            let id = message.id.to_string();
+            if format.json {
+                let keys = Vec::from_iter(message.keys());
+                values.push(json!({ "id": id, "tag": message.tag(), "keys": keys, "origin": origin }));
+            } else {
+                let (cause, body) = (render::cause(origin.cause).into(), render::body_excerpt(message.body));
+                let (topic, attempts) = (origin.topic.to_string(), origin.attempts.to_string());
+                rows.push([id, topic, time(origin.due), cause, attempts, excerpt(&origin.error), body]);
+            }
+        }
+    }
+    format.report(&values, table(["ID", "TOPIC", "DIED", "CAUSE", "ATTEMPTS", "ERROR", "BODY"], 7, rows))?;
+    pages.close()
+}
+
+async fn show(mut pages: Pages<'_>, format: Format) -> Result<()> {
+    let mut letters = Vec::new();
+    while let Some(page) = pages.next().await? {
+        letters.extend(page);
+    }
+    let records = Vec::from_iter(letters.iter().map(record));
+    if !records.is_empty() {
+        format.report(&records, Vec::from_iter(records.iter().map(|it| fields(it.fields()))).join("\n\n"))?;
+    }
+    pages.close()
+}
+
+async fn purge(
+    client: &Client,
+    group: &Name,
+    selection: &Selection,
+    consent: Consent,
+    format: Format,
+) -> Result<()> {
+    // What dies while the user thinks it over is not what they agree to.
+    let mut newest = Timestamp(u64::MAX);
+    if !consent.is_given() {
+        let (mut pages, mut selected) = (selection.pages(client, group), 0);
+        newest = Timestamp(0);
+        while let Some(letters) = pages.next().await? {
+            selected += letters.len() as u64;
+            newest = letters.iter().map(|letter| letter.origin.due).fold(newest, Timestamp::max);
+        }
+        pages.close()?;
+        consent.ask(&format!("delete {} of group {group} for good", count(selected, "dead letter")))?;
+    }
+    let (mut pages, mut purged) = (selection.pages(client, group), 0);
+    while let Some(mut letters) = pages.next().await? {
+        letters.retain(|letter| letter.origin.due <= newest);
+        purged += client.purge_dead_letters(group.as_str(), &letters).await?;
+    }
+    let done = format!("purged {} of group {group}", count(purged, "dead letter"));
+    format.report(&json!({ "group": group, "purged": purged }), done)?;
+    pages.close()
+}

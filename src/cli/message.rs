@@ -1,0 +1,133 @@
+//! `ringmq message`.
+
+use super::args::{Broker, Format};
+use super::output::{count, fields, remark, table, time};
+use super::render::Record;
+use crate::model::limits::LISTING_MAX;
+use crate::model::{Found, FoundPlace, GroupStanding, Lookup, Name, Standing};
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+#[derive(clap::Args)]
+pub struct Messages {
+    #[command(subcommand)]
+    verb: Verb,
+    #[command(flatten)]
+    broker: Broker,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// Show the message with an id, or at an offset
+    #[command(override_usage = "ringmq message get <ID>\n       ringmq message get <TOPIC> <QUEUE> <OFFSET>")]
+    Get {
+        /// The message's id, or else its topic
+        #[arg(value_name = "ID|TOPIC")]
+        subject: String,
+        /// Its queue in that topic
+        #[arg(requires = "offset")]
+        queue: Option<u32>,
+        /// Its offset in that queue
+        offset: Option<u64>,
+    },
+    /// Show a topic's messages that have a key, newest first
+    Find {
+        /// The topic
+        topic: Name,
+        /// Any one of the message's keys
+        #[arg(long)]
+        key: String,
+        /// Show at most this many
+        #[arg(long, short = 'n', value_name = "N", default_value_t = 32)]
+        #[arg(value_parser = clap::value_parser!(u32).range(1..=i64::from(LISTING_MAX)))]
+        count: u32,
+    },
+}
+
+#[derive(Serialize)]
+struct Detail<'a> {
+    #[serde(flatten)]
+    record: Record<'a>,
+    place: FoundPlace,
+    groups: &'a [GroupStanding],
+}
+
+impl Messages {
+    pub async fn run(self) -> Result<()> {
+        let (lookup, count_max) = self.verb.lookup()?;
+        let found = self.broker.connect().await?.find_messages(lookup.clone(), count_max).await?;
+        ensure!(!found.is_empty(), "there is no message {}", describe(&lookup));
+        let details = found.iter().map(Detail::of).collect::<Result<Vec<_>>>()?;
+        self.format.report(&details, Vec::from_iter(details.iter().map(Detail::text)).join("\n\n"))?;
+        if found.len() == count_max as usize {
+            remark(
+                "note",
+                format_args!("stopped after {}; there may be older ones", count(count_max, "message")),
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Verb {
+    fn lookup(self) -> Result<(Lookup, u32)> {
+        Ok(match self {
+            Self::Get { subject, queue: Some(queue), offset: Some(offset) } => {
+                (Lookup::Offset { topic: subject.parse()?, queue, offset }, LISTING_MAX)
+            }
+            Self::Get { subject, .. } => (Lookup::Id(subject.parse()?), LISTING_MAX),
+            Self::Find { topic, key, count } => (Lookup::Key { topic, key }, count),
+        })
+    }
+}
+
+fn describe(lookup: &Lookup) -> String {
+    match lookup {
+        Lookup::Id(id) => format!("with id {id}"),
+        Lookup::Key { topic, key } => format!("with key {key:?} in topic {topic}"),
+        Lookup::Offset { topic, queue, offset } => {
+            format!("at offset {offset} in queue {queue} of topic {topic}")
+        }
+    }
+}
+
+impl<'a> Detail<'a> {
+    fn of(found: &'a Found) -> Result<Self> {
+        let message = found.message.iter().next().context("the broker's answer holds no message")?;
+        let offset = if let FoundPlace::Stored { offset } = found.place { Some(offset) } else { None };
+        let record = Record::new(&found.topic, found.queue, offset, found.stored_at, message);
+        Ok(Self { record, place: found.place, groups: &found.groups })
+    }
+
+    fn text(&self) -> String {
+        let state = match self.place {
+            FoundPlace::Stored { .. } => "in its queue".into(),
+            FoundPlace::Scheduled { ticket, due } => format!("due at {}, ticket {ticket}", time(due)),
+            FoundPlace::Undecided { ticket } => format!("in an undecided transaction, ticket {ticket}"),
+            FoundPlace::Dropped => "cancelled or rolled back".into(),
+        };
+        let text = fields(self.record.fields().into_iter().chain([("state", state)]));
+        if self.groups.is_empty() {
+            return text;
+        }
+        format!(
+            "{text}\n\n{}",
+            table(["GROUP", "STANDING", "FAILURES", "ERROR"], 4, self.groups.iter().map(row))
+        )
+    }
+}
+
+fn row(group: &GroupStanding) -> [String; 4] {
+    let standing = match group.standing {
+        Standing::Waiting => "waiting".into(),
+        Standing::Leased => "leased".into(),
+        Standing::Acked => "acked".into(),
+        Standing::Filtered => "filtered".into(),
+        Standing::Retrying { until } => format!("retrying until {}", time(until)),
+        Standing::Dead => "dead".into(),
+        Standing::Purged => "purged".into(),
+    };
+    [group.group.to_string(), standing, group.attempts.to_string(), group.error.clone()]
+}

@@ -1,0 +1,40 @@
+//! `ringmq timer`.
+
+use super::args::{Broker, Consent, Format};
+use super::output::count;
+use super::tickets::{Words, decide_all};
+use crate::model::{Fate, Ticket};
+use anyhow::Result;
+
+const WORDS: Words = Words { delivered: "delivered", dropped: "cancelled" };
+
+#[derive(clap::Args)]
+pub struct Timers {
+    #[command(subcommand)]
+    verb: Verb,
+    #[command(flatten)]
+    broker: Broker,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Subcommand)]
+enum Verb {
+    /// Drop messages that wait for their time. Fails if one has been delivered
+    Cancel {
+        /// As printed by `produce --after`, `produce --at` or `message find`
+        #[arg(value_name = "TICKET", required = true)]
+        tickets: Vec<Ticket>,
+        #[command(flatten)]
+        consent: Consent,
+    },
+}
+
+impl Timers {
+    pub async fn run(self) -> Result<()> {
+        let (client, Verb::Cancel { tickets, consent }) = (self.broker.connect().await?, self.verb);
+        consent.ask(&format!("cancel {} for good", count(tickets.len() as u64, "timer")))?;
+        decide_all(&tickets, async |it| client.cancel_timer(it).await, Fate::Dropped, WORDS, self.format)
+            .await
+    }
+}
