@@ -2,7 +2,7 @@
 
 use super::{Error, Result, Settings};
 use crate::client::Connection;
-use crate::model::{BrokerStatus, QueueId, QueueRange};
+use crate::model::{BrokerStatus, Filter, GroupChange, Name, QueueId, QueueRange};
 use crate::wire::{Fetch, Reply, Request, TopicRef};
 use async_io::{Timer, block_on};
 use futures_lite::FutureExt;
@@ -25,7 +25,18 @@ impl Queue {
         QueueId { topic: self.topic.id, index: self.index }
     }
 
-    pub fn fetch(&self, offset: u64, messages_max: u32, bytes_max: u32, wait_ms: u32) -> Request {
+    pub fn length(&self) -> u64 {
+        self.range.end.saturating_sub(self.range.start)
+    }
+
+    pub fn fetch(
+        &self,
+        offset: u64,
+        messages_max: u32,
+        bytes_max: u32,
+        wait_ms: u32,
+        filter: Filter,
+    ) -> Request {
         let (topic, queue) = (self.topic.clone(), self.index);
         Request::Fetch(Fetch {
             topic,
@@ -35,7 +46,7 @@ impl Queue {
             bytes_max,
             wait_ms,
             queues_known: 0,
-            filter: Default::default(),
+            filter,
         })
     }
 }
@@ -57,8 +68,35 @@ impl<'a> Admin<'a> {
         wait(self.timeout, Connection::open(self.addr))
     }
 
+    /// Another connection, on which `request` has succeeded.
+    pub fn connect_with(&self, request: &Request) -> Result<Connection> {
+        let mut connection = self.connect()?;
+        wait(self.timeout, connection.call(request))?;
+        Ok(connection)
+    }
+
+    pub fn call(&mut self, request: &Request) -> Result<Reply> {
+        wait(self.timeout, self.connection.call(request))
+    }
+
+    /// Does `work` with a new group, and deletes that afterwards.
+    pub fn with_group<T>(
+        &mut self,
+        changes: Vec<GroupChange>,
+        work: impl FnOnce(&mut Self, &Name) -> Result<T>,
+    ) -> Result<T> {
+        let name: Name = format!("ringmq-bench-{:08x}", fastrand::u32(..)).parse()?;
+        self.call(&Request::ConfigureGroup { name: name.clone(), create: true, changes })?;
+        let result = work(self, &name);
+        if matches!(result, Err(Error::Stalled(_))) {
+            return result;
+        }
+        let deleted = self.call(&Request::DeleteGroup { name });
+        result.and_then(|value| deleted.and(Ok(value)))
+    }
+
     pub fn status(&mut self) -> Result<BrokerStatus> {
-        match wait(self.timeout, self.connection.call(&Request::Status))? {
+        match self.call(&Request::Status)? {
             Reply::BrokerStatus(status) => Ok(status),
             other => Err(Error::unexpected(other)),
         }

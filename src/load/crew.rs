@@ -53,7 +53,7 @@ pub enum Direction {
 /// Is told of a run's progress about ten times a second, on the thread that started the run.
 pub type Observer<'a> = &'a mut dyn FnMut(Progress) -> Direction;
 
-/// What to do once the paced jobs have all ended.
+/// What to do once the paced jobs have all ended, and what the broker holds back has arrived or is overdue.
 pub type Closing<'a> = Box<dyn FnOnce(&mut Admin) -> Result<()> + 'a>;
 
 /// A run's work.
@@ -63,6 +63,20 @@ pub struct Jobs<'a> {
     /// Those that answer the load, and end when `closing` tells them.
     pub following: Vec<&'a mut dyn Job>,
     pub closing: Option<Closing<'a>>,
+}
+
+impl<'a> Jobs<'a> {
+    pub fn paced<J: Job>(jobs: &'a mut [J]) -> Self {
+        Self { paced: erased(jobs), following: Vec::new(), closing: None }
+    }
+
+    pub fn followed_by<J: Job>(self, jobs: &'a mut [J], closing: Closing<'a>) -> Self {
+        Self { following: erased(jobs), closing: Some(closing), ..self }
+    }
+}
+
+fn erased<J: Job>(jobs: &mut [J]) -> Vec<&mut dyn Job> {
+    jobs.iter_mut().map(|job| job as &mut dyn Job).collect()
 }
 
 /// What the threads measured, and what the broker did meanwhile.
@@ -147,12 +161,12 @@ fn cpu_seconds() -> f64 {
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
 }
 
-/// One thread's running counts of messages: acknowledged, received and failed.
-struct Gauges([Arc<AtomicU64>; 3]);
+/// One thread's running counts of messages: acknowledged, received, in errors and failed on purpose.
+struct Gauges([Arc<AtomicU64>; 4]);
 
 impl Gauges {
     fn of(tally: &Tally) -> Self {
-        Self([&tally.acknowledged.gauge, &tally.received.gauge, &tally.errors].map(Arc::clone))
+        Self([&tally.acknowledged.gauge, &tally.received.gauge, &tally.errors, &tally.failed].map(Arc::clone))
     }
 }
 
@@ -179,13 +193,19 @@ impl Watch<'_> {
         let mut warming_up = !self.settings.warmup.is_zero();
         self.look()?;
         while jobs > 0 {
+            if let Some(closing) = closing.take_if(|_| paced_jobs == 0 && !self.awaits_messages()) {
+                closing(admin)?;
+                self.silence = Duration::ZERO;
+            }
+            if paced_jobs > 0 || closing.is_none() {
+                self.require_answers()?;
+            }
             let to_opening = Duration::from_nanos(self.window.opens().saturating_sub(self.window.now()));
             let patience = if warming_up { to_opening.min(WATCH_INTERVAL) } else { WATCH_INTERVAL };
             if let Ok(Ended { paced, result }) = events.recv_timeout(patience) {
                 result?;
                 jobs -= 1;
                 paced_jobs -= usize::from(paced);
-                closing.take_if(|_| paced_jobs == 0).map_or(Ok(()), |closing| closing(admin))?;
                 continue;
             }
             // Time adds up by the wait, not by the clock: a generator that was suspended has seen no stall.
@@ -198,13 +218,26 @@ impl Watch<'_> {
         Ok((opening.0, admin.status()?, opening.1.elapsed()))
     }
 
+    fn counts(&self) -> [u64; 4] {
+        [0, 1, 2, 3].map(|kind| self.gauges.iter().map(|gauges| gauges.0[kind].load(Relaxed)).sum())
+    }
+
+    /// Whether parked messages may still arrive. Those that are overdue are reported as lost.
+    fn awaits_messages(&self) -> bool {
+        let [acknowledged, received, ..] = self.counts();
+        let wait = self.settings.particulars.wait;
+        received < acknowledged && wait.is_some_and(|wait| self.silence < wait + self.settings.timeout)
+    }
+
+    fn require_answers(&self) -> Result<()> {
+        let stalled = self.silence >= self.settings.timeout + self.settings.request_interval();
+        if stalled { Err(Error::Stalled(self.settings.timeout)) } else { Ok(()) }
+    }
+
     fn look(&mut self) -> Result<()> {
-        let [acknowledged, received, errors] =
-            [0, 1, 2].map(|kind| self.gauges.iter().map(|gauges| gauges.0[kind].load(Relaxed)).sum::<u64>());
-        if acknowledged + received + errors > self.heard {
-            (self.heard, self.silence) = (acknowledged + received + errors, Duration::ZERO);
-        } else if self.silence >= self.settings.timeout + self.settings.request_interval() {
-            return Err(Error::Stalled(self.settings.timeout));
+        let counts @ [acknowledged, received, errors, _] = self.counts();
+        if counts.iter().sum::<u64>() > self.heard {
+            (self.heard, self.silence) = (counts.iter().sum(), Duration::ZERO);
         }
 
         let (now, opens, closes) = (self.window.now(), self.window.opens(), self.window.closes());

@@ -4,6 +4,7 @@ use super::lane::{Job, TURN_NANOS};
 use super::{Error, Result, admin::Queue, payload::Payload, tally::Tally, verify::Verifier, window::Window};
 use crate::client::Connection;
 use crate::model::limits::FETCH_WAIT_MS_MAX;
+use crate::model::{Filter, Timestamp};
 use crate::wire::Reply;
 use foldhash::HashMap;
 use futures_channel::oneshot;
@@ -16,8 +17,17 @@ const FETCH_BYTES: u32 = 1 << 20;
 /// The run's queues as they stand once every send is answered.
 pub type Ends = Arc<[Queue]>;
 
+/// When a message may first arrive. It is timed from then.
+#[derive(Clone, Copy)]
+pub enum Due {
+    /// This many nanoseconds after it was sent.
+    After(u64),
+    At(Timestamp),
+}
+
 pub struct Follower<'a> {
     pub verifier: Verifier,
+    due: Due,
     connection: Connection,
     payload: &'a Payload,
     queues: &'a [Queue],
@@ -34,17 +44,20 @@ impl<'a> Follower<'a> {
         payload: &'a Payload,
         queues: &'a [Queue],
         places: impl Iterator<Item = usize>,
+        due: Due,
     ) -> (Self, oneshot::Sender<Ends>) {
         let (sender, ends_to_come) = oneshot::channel();
         let (verifier, polls) = Default::default();
-        let mut follower = Self { verifier, connection, payload, queues, polls, ends_to_come, ends: None };
+        let mut follower =
+            Self { verifier, due, connection, payload, queues, polls, ends_to_come, ends: None };
         places.for_each(|place| follower.follow(place, queues[place].range.end));
         (follower, sender)
     }
 
     fn follow(&mut self, place: usize, offset: u64) {
         if self.ends.as_ref().is_none_or(|ends| offset < ends[place].range.end) {
-            let fetch = self.queues[place].fetch(offset, u32::MAX, FETCH_BYTES, FETCH_WAIT_MS_MAX);
+            let fetch =
+                self.queues[place].fetch(offset, u32::MAX, FETCH_BYTES, FETCH_WAIT_MS_MAX, Filter::default());
             self.polls.insert(self.connection.push(&fetch), (place, offset));
         }
     }
@@ -53,11 +66,16 @@ impl<'a> Follower<'a> {
         let Reply::Fetched(fetched) = reply else { return Err(Error::unexpected(reply)) };
         // A poll that waits past its queue's end was forgotten, and brings nothing of this run's.
         let Some((place, _)) = self.polls.remove(&id) else { return Ok(()) };
-        for batch in &fetched.batches {
-            self.verifier.check(self.payload, place, &batch.messages, |first, messages| {
-                tally.received.record(window, now, first.age(now), messages);
-            });
-        }
+        let (messages, mut early) = (fetched.batches.iter().flat_map(|batch| batch.messages.iter()), 0);
+        self.verifier.check(self.payload, place, messages, |first, messages| {
+            let (sent_at, wait) = match self.due {
+                Due::After(wait) => (now.saturating_sub(first.age(now)), wait),
+                Due::At(time) => (0, window.time_of(time)),
+            };
+            early += if now < sent_at + wait { messages } else { 0 };
+            tally.received.record_due(window, now, (sent_at + wait, wait), messages);
+        });
+        self.verifier.verdict.early += early;
         self.follow(place, fetched.next_offset);
         Ok(())
     }

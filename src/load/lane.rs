@@ -15,7 +15,9 @@ const CATCH_UP_NANOS: u64 = 1_000_000_000;
 /// A lane looks at the window at least this often, in case the run was cut short.
 const SLEEP_NANOS_MAX: u64 = 100_000_000;
 /// The warm-up may use one part in this many of the data allowed.
-const WARMUP_DATA_PARTS: u64 = 5;
+pub const WARMUP_DATA_PARTS: u64 = 5;
+/// Follow-ups take no room from requests, so that waiting for their commit does not empty the pipeline.
+const FOLLOW_UPS_MAX: usize = 8192;
 
 /// Work for one of the run's threads.
 pub trait Job: Send {
@@ -27,11 +29,24 @@ pub trait Role: Send {
     /// What the role must remember of a request until its reply.
     type Ticket: Send;
 
+    /// Whether it answers another role's load, and so goes on after the window until it is done.
+    const FOLLOWS: bool = false;
+
+    /// Whether it has no more requests to make.
+    fn is_done(&self) -> bool {
+        false
+    }
+
     /// Whether the role could make a request now. If not, some reply will change that.
     fn is_ready(&self) -> bool;
 
     /// The next request, which is timed from `since`, and how many messages it is for.
-    fn request(&mut self, since: u64) -> (Request, u32, Self::Ticket);
+    fn request(&mut self, since: u64, now: u64) -> (Request, u32, Self::Ticket);
+
+    /// A request that the last reply calls for. It goes out at once, and is timed with the one before it.
+    fn follow_up(&mut self) -> Option<(Request, Self::Ticket)> {
+        None
+    }
 
     /// Takes a reply, and returns how many of the request's messages are still to do.
     fn settle(
@@ -59,12 +74,20 @@ enum Pause {
     ForGood,
 }
 
+struct Unanswered<T> {
+    /// When it was meant to be sent.
+    since: u64,
+    ticket: T,
+    is_follow_up: bool,
+}
+
 /// A role on its connection. In a closed loop it sets no timer, and reads the clock once a reply.
 pub struct Lane<R: Role> {
     pub role: R,
     connection: Connection,
-    /// By request id: when each was meant to be sent, and its ticket.
-    unanswered: HashMap<u32, (u64, R::Ticket)>,
+    /// By request id.
+    unanswered: HashMap<u32, Unanswered<R::Ticket>>,
+    follow_ups: usize,
     in_flight_max: usize,
     messages: u64,
     messages_max: u64,
@@ -88,6 +111,7 @@ impl<R: Role> Lane<R> {
             role,
             connection,
             unanswered: HashMap::default(),
+            follow_ups: 0,
             in_flight_max: settings.in_flight as usize,
             messages: 0,
             messages_max: messages_max.unwrap_or(u64::MAX),
@@ -100,14 +124,16 @@ impl<R: Role> Lane<R> {
 
     #[inline]
     fn has_room(&self) -> bool {
-        self.unanswered.len() < self.in_flight_max && self.role.is_ready()
+        self.unanswered.len() - self.follow_ups < self.in_flight_max
+            && self.follow_ups < FOLLOW_UPS_MAX
+            && self.role.is_ready()
     }
 
     #[inline]
     fn push_due(&mut self, now: u64, window: &Window, tally: &mut Tally) -> Pause {
         loop {
             let since = self.schedule.as_ref().map_or(now, Schedule::due);
-            if since >= window.closes() {
+            if (since >= window.closes() && !R::FOLLOWS) || self.role.is_done() {
                 return Pause::ForGood;
             }
             if self.messages >= self.messages_max {
@@ -126,8 +152,9 @@ impl<R: Role> Lane<R> {
             if since > now {
                 return Pause::Until(since);
             }
-            let (request, messages, ticket) = self.role.request(since);
-            self.unanswered.insert(self.connection.push(&request), (since, ticket));
+            let (request, messages, ticket) = self.role.request(since, now);
+            self.unanswered
+                .insert(self.connection.push(&request), Unanswered { since, ticket, is_follow_up: false });
             self.messages += u64::from(messages);
             if self.messages >= self.messages_max / WARMUP_DATA_PARTS {
                 window.open_by(now);
@@ -146,10 +173,18 @@ impl<R: Role> Lane<R> {
         if !self.has_room() {
             self.unblocked_at = now;
         }
-        let Some((since, ticket)) = self.unanswered.remove(&id) else { return Err(Error::unexpected(reply)) };
+        let Some(Unanswered { since, ticket, is_follow_up }) = self.unanswered.remove(&id) else {
+            return Err(Error::unexpected(reply));
+        };
+        self.follow_ups -= usize::from(is_follow_up);
         let to_do = self.role.settle(ticket, reply, Timing { window, now, nanos: now - since }, tally)?;
         if let Some(schedule) = &mut self.schedule {
             schedule.put_back(to_do);
+        }
+        if let Some((request, ticket)) = self.role.follow_up() {
+            self.unanswered
+                .insert(self.connection.push(&request), Unanswered { since, ticket, is_follow_up: true });
+            self.follow_ups += 1;
         }
         Ok(())
     }

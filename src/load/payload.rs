@@ -20,7 +20,7 @@ pub struct Stamp {
     pub producer: u16,
     /// How many messages that connection sent to this queue before it.
     pub number: u64,
-    /// The low bits of when it was meant to be sent.
+    /// The low bits of when it was meant to be sent, or for a delayed message when it was.
     pub sent_at: u64,
 }
 
@@ -30,7 +30,7 @@ const fn low(value: u128, bits: u32) -> u128 {
 
 impl Stamp {
     #[inline]
-    fn id(self) -> MessageId {
+    pub fn id(self) -> MessageId {
         let origin = u128::from(self.run) << u16::BITS | u128::from(self.producer);
         let place = origin << NUMBER_BITS | low(self.number.into(), NUMBER_BITS);
         MessageId(place << TIME_BITS | low(self.sent_at.into(), TIME_BITS))
@@ -60,7 +60,7 @@ pub struct Payload {
     pub run: u32,
     /// A power of two of them.
     messages: Vec<Message>,
-    born_at: Timestamp,
+    pub born_at: Timestamp,
 }
 
 impl Payload {

@@ -4,8 +4,11 @@ use super::admin::Queue;
 use super::lane::{Role, Timing};
 use super::payload::{Payload, Stamp};
 use super::verify::{Sent, TrackId};
-use super::{Error, Result, Settings, Workload, tally::Tally};
-use crate::model::{Batch, BatchBuilder, Sequence, limits::STREAM_SENDS_MAX};
+use super::{Error, Result, Settings, selection::Labels, tally::Tally};
+use crate::model::{
+    self, Appended, Batch, BatchBuilder, ErrorCode, Fate, Placed, Sequence, Timestamp, When,
+    limits::STREAM_SENDS_MAX,
+};
 use crate::wire::{Reply, Request};
 use std::{collections::BTreeSet, ops::Range};
 
@@ -58,11 +61,16 @@ impl Stream {
         }
     }
 
-    fn fail(&mut self, send: u64, batch: u64) {
+    /// Notes that a send's messages need not arrive.
+    fn excuse(&mut self, send: u64, batch: u64) {
         match self.failed.last_mut() {
             Some(last) if last.end == send * batch => last.end += batch,
             _ => self.failed.push(send * batch..(send + 1) * batch),
         }
+    }
+
+    fn fail(&mut self, send: u64, batch: u64) {
+        self.excuse(send, batch);
         // The broker refuses whatever follows a gap, so this stream is of no more use.
         if send >= self.first {
             self.restart();
@@ -76,16 +84,15 @@ pub enum Source<'a> {
     Repeated(Batch),
     /// A new batch for each send, stamped so that a consumer can verify and time it.
     Stamped(&'a Payload),
+    /// A backlog to filter, in which a message's offset says whether it is selected.
+    Labelled(&'a Labels),
 }
 
-impl<'a> Source<'a> {
-    pub fn new(settings: &Settings, payload: &'a Payload) -> Self {
-        if settings.workload == Workload::Flow {
-            return Self::Stamped(payload);
-        }
+impl Source<'_> {
+    pub fn repeated(settings: &Settings) -> Self {
         // No flow has run 0, so none will take these for its own.
         let first = Stamp { run: 0, producer: 0, number: 0, sent_at: fastrand::u64(..) };
-        Self::Repeated(payload.batch(&mut BatchBuilder::default(), first, settings.batch))
+        Self::Repeated(Payload::new(settings.size).batch(&mut BatchBuilder::default(), first, settings.batch))
     }
 }
 
@@ -101,10 +108,29 @@ pub struct Producer<'a> {
     /// In the order of a round. It grows during the first round, which many queues may never let end.
     streams: Vec<Stream>,
     turn: usize,
+    when: When,
+    /// With [`When::At`], each send is due up to this much later.
+    spread_ms: u64,
+    commit: Option<(Request, SendId)>,
+}
+
+/// One send, or the commit of one.
+#[derive(Clone, Copy)]
+pub struct SendId {
+    /// The stream, and the send's number in it.
+    turn: usize,
+    send: u64,
+    is_commit: bool,
 }
 
 impl<'a> Producer<'a> {
-    pub fn new(number: u32, settings: &Settings, source: &'a Source<'a>, queues: &'a [Queue]) -> Self {
+    pub fn new(
+        number: u32,
+        settings: &Settings,
+        source: &'a Source<'a>,
+        when: When,
+        queues: &'a [Queue],
+    ) -> Self {
         Self {
             number: number as u16,
             batch: settings.batch,
@@ -115,6 +141,9 @@ impl<'a> Producer<'a> {
             first_queue: number as usize * queues.len() / settings.connections as usize,
             streams: Vec::new(),
             turn: 0,
+            when,
+            spread_ms: settings.particulars.spread.unwrap_or_default().as_millis() as u64,
+            commit: None,
         }
     }
 
@@ -134,8 +163,7 @@ impl<'a> Producer<'a> {
 }
 
 impl Role for Producer<'_> {
-    /// The stream, and the send's number in it.
-    type Ticket = (usize, u64);
+    type Ticket = SendId;
 
     #[inline]
     fn is_ready(&self) -> bool {
@@ -143,43 +171,66 @@ impl Role for Producer<'_> {
     }
 
     #[inline]
-    fn request(&mut self, since: u64) -> (Request, u32, Self::Ticket) {
+    fn request(&mut self, since: u64, now: u64) -> (Request, u32, Self::Ticket) {
         let turn = self.turn;
         self.turn = if turn + 1 == self.queues.len() { 0 } else { turn + 1 };
         if turn == self.streams.len() {
             self.streams.push(Stream::default());
         }
         let (send, sequence) = self.streams[turn].send(self.batch.into());
+        let (queue, number) = (&self.queues[self.queue_of(turn)], send * u64::from(self.batch));
         let batch = match self.source {
             Source::Repeated(batch) => batch.clone(),
             Source::Stamped(payload) => {
-                let number = send * u64::from(self.batch);
-                let first = Stamp { run: payload.run, producer: self.number, number, sent_at: since };
+                // A level's wait runs from the send, however late the generator made it.
+                let sent_at = if matches!(self.when, When::Level(_)) { now } else { since };
+                let first = Stamp { run: payload.run, producer: self.number, number, sent_at };
                 self.builder.reserve(self.request_bytes);
                 payload.batch(&mut self.builder, first, self.batch)
             }
+            Source::Labelled(labels) => labels.batch(&mut self.builder, queue.range.end + number, self.batch),
         };
-        let queue = &self.queues[self.queue_of(turn)];
-        let request = Request::Send {
-            topic: queue.topic.name.clone(),
-            queue: queue.index,
-            sequence,
-            when: Default::default(),
-            batch,
+        let when = match &self.when {
+            When::At(first) => When::At(Timestamp(first.0 + fastrand::u64(..=self.spread_ms))),
+            when => when.clone(),
         };
-        (request, self.batch, (turn, send))
+        let request =
+            Request::Send { topic: queue.topic.name.clone(), queue: queue.index, sequence, when, batch };
+        (request, self.batch, SendId { turn, send, is_commit: false })
+    }
+
+    #[inline]
+    fn follow_up(&mut self) -> Option<(Request, SendId)> {
+        self.commit.take()
     }
 
     #[inline]
     fn settle(
         &mut self,
-        (turn, send): Self::Ticket,
+        id @ SendId { turn, send, is_commit }: SendId,
         reply: Reply,
         at: Timing,
         tally: &mut Tally,
     ) -> Result<u32> {
         let (stream, batch) = (&mut self.streams[turn], u64::from(self.batch));
         match reply {
+            Reply::Appended(Appended { placed: Placed::Parked(ticket), .. })
+                if matches!(self.when, When::OnCommit(_)) =>
+            {
+                stream.acknowledge(send);
+                self.commit =
+                    Some((Request::Resolve { ticket, deliver: true }, SendId { is_commit: true, ..id }));
+            }
+            Reply::Fate(Fate::Delivered) => tally.acknowledged.record(at.window, at.now, at.nanos, batch),
+            Reply::Fate(fate) => {
+                let message = format!("a transaction that was to be committed ended as {fate:?}");
+                stream.excuse(send, batch);
+                tally.record_error(model::Error::new(ErrorCode::Invalid, message), batch);
+            }
+            Reply::Error(error) if is_commit => {
+                stream.excuse(send, batch);
+                tally.record_error(error, batch);
+            }
             Reply::Appended(_) => {
                 stream.acknowledge(send);
                 tally.acknowledged.record(at.window, at.now, at.nanos, batch);

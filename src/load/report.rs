@@ -25,7 +25,7 @@ pub struct Run {
 /// A run's figures. They cover what completed after the warm-up, unless they say otherwise.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report {
-    /// Messages acknowledged, or for a workload that consumes, received.
+    /// Messages acknowledged, or for a workload that consumes, received or scanned.
     pub messages: u64,
     /// From the end of the warm-up to the last completion.
     pub seconds: f64,
@@ -33,19 +33,19 @@ pub struct Report {
     pub messages_per_second: f64,
     /// The throughput in message bodies.
     pub bytes_per_second: f64,
-    /// Messages in sends that failed, warm-up included.
+    /// Messages in requests that failed, warm-up included.
     pub errors: u64,
     /// Why the first of them failed.
     pub first_error: Option<String>,
     /// The latency of every message, unsent ones included.
     pub latency_us: Percentiles,
-    /// In a flow, the latency to the acknowledgement.
+    /// Where sends are timed to a consumer, the latency to the acknowledgement.
     pub ack_latency_us: Option<Percentiles>,
     /// With a rate, whether the run kept to it.
     pub kept_pace: Option<bool>,
     /// Messages that were due and never sent.
     pub unsent: u64,
-    /// Whether the run ended early, having sent all the data that it may.
+    /// Whether the run ended early, having sent all the data that it may or leased all that there is.
     pub data_ran_out: bool,
     /// What only some workloads find out.
     #[serde(flatten)]
@@ -63,16 +63,31 @@ pub struct Report {
 /// What only some workloads find out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Findings {
-    /// What became of a flow's messages.
+    /// What became of the run's messages.
     pub verification: Option<Verdict>,
     /// What a consumer read from.
     pub backlog: Option<Backlog>,
+    /// How timers for one instant fared.
+    pub timers: Option<Timers>,
+}
+
+/// How timers for one instant fared.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Timers {
+    /// How fast the broker took them.
+    pub parked_per_second: f64,
+    /// Whether it had them all before they were due. If not, lateness includes the time to send them.
+    pub parked_in_time: bool,
+    /// How late the first arrived.
+    pub first_late_us: f64,
+    /// How late the last arrived.
+    pub last_late_us: f64,
 }
 
 /// What a consumer read from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Backlog {
-    /// Its messages. A run that reaches their end starts over.
+    /// Its messages. A run that fetches starts over at their end.
     pub messages: u64,
     /// Whether the run sent them first.
     pub filled: bool,
@@ -127,9 +142,11 @@ impl Run {
         findings: Findings,
     ) -> Result<Self> {
         let (completed, ack_latency_us) = match settings.workload {
-            Workload::Produce => (&tally.acknowledged, None),
-            Workload::Consume => (&tally.received, None),
-            Workload::Flow => (&tally.received, Some(tally.acknowledged.latency.percentiles())),
+            Workload::Produce | Workload::Park | Workload::Transaction => (&tally.acknowledged, None),
+            Workload::Consume | Workload::Lease | Workload::Filter => (&tally.received, None),
+            Workload::Flow | Workload::Retry | Workload::Delay | Workload::Timer => {
+                (&tally.received, Some(tally.acknowledged.latency.percentiles()))
+            }
         };
         let (messages, errors) = (completed.latency.count(), tally.errors.load(Relaxed));
         if messages == 0 && errors == 0 && findings.verification.is_none_or(|verdict| verdict.is_clean()) {

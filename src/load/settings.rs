@@ -1,7 +1,9 @@
 //! What a run does: its workload, shape and length, with their defaults and limits.
 
-use super::{Error, Result};
-use crate::model::limits::{BATCH_BYTES_MAX, BODY_BYTES_MAX, STREAM_SENDS_MAX, TOPIC_QUEUES_MAX, TOPICS_MAX};
+use super::{Error, Result, selection::Selection};
+use crate::model::limits::{
+    BATCH_BYTES_MAX, BODY_BYTES_MAX, STREAM_SENDS_MAX, TOPIC_QUEUES_MAX, TOPICS_MAX, WAIT_MS_MAX,
+};
 use crate::model::{Message, Name};
 use serde::{Deserialize, Serialize};
 use std::{fmt, ops::RangeInclusive, time::Duration};
@@ -16,8 +18,10 @@ const IN_FLIGHT_BYTES_MAX: u64 = 4 << 30;
 const CONNECTIONS_MAX: u64 = u16::MAX as u64;
 const THREADS_MAX: u64 = 1024;
 const QUEUES_MAX: u64 = 1_000_000;
+const COUNT_MAX: u64 = 1 << 40;
 const RATE_MAX: u64 = 1_000_000_000;
-pub(super) const PERIOD_MAX: Duration = Duration::from_hours(7 * 24);
+/// The longest run.
+pub const PERIOD_MAX: Duration = Duration::from_hours(7 * 24);
 
 /// What is sent or read, and so what latency means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +33,57 @@ pub enum Workload {
     Consume,
     /// Sends, timed to their arrival at a consumer, which verifies them.
     Flow,
+    /// Leases from a backlog, timed until their messages' acknowledgement is committed.
+    Lease,
+    /// Sends that a consumer fails once, timed from when each retry is due to its arrival.
+    Retry,
+    /// Sends at a delay level, timed from when each is due to its arrival.
+    Delay,
+    /// Timers for one instant, timed from then to their arrival.
+    Timer,
+    /// Timers that are left to wait, timed to their acknowledgement.
+    Park,
+    /// Half messages, timed until their commit is acknowledged.
+    Transaction,
+    /// Filtered fetches from a backlog, timed to their reply. Every message that they scan counts.
+    Filter,
+}
+
+/// The language of a filter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum FilterKind {
+    /// A tag expression
+    Tag,
+    /// An SQL condition on two properties
+    Sql,
+}
+
+/// The settings that only some workloads have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Particulars {
+    /// How many messages to send, whatever their size.
+    pub count: Option<u64>,
+    /// The delay level.
+    pub level: Option<u32>,
+    /// How long a retry waits, or how far ahead timers are due. A delay level's wait comes from the broker.
+    #[serde(with = "humantime_serde")]
+    pub wait: Option<Duration>,
+    /// The period after `wait` over which timers that are left to wait are scattered.
+    #[serde(with = "humantime_serde")]
+    pub spread: Option<Duration>,
+    /// What to filter by.
+    pub filter: Option<FilterKind>,
+    /// The share of the messages that the filter selects, from 0 to 1.
+    pub selectivity: Option<f64>,
+}
+
+impl Workload {
+    /// Whether messages must arrive in the order that they were sent.
+    pub fn keeps_order(self) -> bool {
+        matches!(self, Self::Flow | Self::Delay)
+    }
 }
 
 impl fmt::Display for Workload {
@@ -38,7 +93,7 @@ impl fmt::Display for Workload {
 }
 
 /// Everything that shapes a run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
     /// What to do.
     pub workload: Workload,
@@ -64,11 +119,14 @@ pub struct Settings {
     pub warmup: Duration,
     /// Messages a second over all connections. Without it, each reply releases the next request.
     pub rate: Option<u64>,
-    /// The most bytes of messages to send. For [`Workload::Consume`], the backlog to fill if there is none.
+    /// The most bytes of messages to send. For a workload that reads a backlog, what to fill if there is none.
     pub data_bytes_max: Option<u64>,
     /// How long the broker may be silent.
     #[serde(with = "humantime_serde")]
     pub timeout: Duration,
+    /// What only some workloads have.
+    #[serde(flatten)]
+    pub particulars: Particulars,
 }
 
 impl Settings {
@@ -77,8 +135,10 @@ impl Settings {
     pub fn with_requests(mut self, batch: Option<u32>, in_flight: Option<u32>) -> Self {
         self.batch = batch.unwrap_or_else(|| {
             let bytes = match self.workload {
-                Workload::Consume => FETCH_BYTES_DEFAULT,
-                Workload::Produce | Workload::Flow => SEND_BYTES_DEFAULT,
+                Workload::Consume | Workload::Lease | Workload::Filter => FETCH_BYTES_DEFAULT,
+                Workload::Produce | Workload::Flow | Workload::Retry | Workload::Delay => SEND_BYTES_DEFAULT,
+                // A ticket stands for a whole send, so real producers send these singly.
+                Workload::Timer | Workload::Park | Workload::Transaction => 0,
             };
             let needed = self.rate.map_or(u64::MAX, |rate| rate.div_ceil(REQUESTS_PER_SECOND_DEFAULT_MAX));
             (bytes / self.message_bytes()).min(needed).max(1) as u32
@@ -116,19 +176,60 @@ impl Settings {
         }
         period_within("--duration", self.duration, Duration::from_millis(1))?;
         period_within("--warmup", self.warmup, Duration::ZERO)?;
-        period_within("--timeout", self.timeout, Duration::from_millis(100))
+        period_within("--timeout", self.timeout, Duration::from_millis(100))?;
+        self.check_particulars()
+    }
+
+    fn check_particulars(&self) -> Result<()> {
+        let Particulars { count, level, spread, selectivity, .. } = self.particulars;
+        within("--count", count.unwrap_or(1), 1..=COUNT_MAX)?;
+        within("--level", level.unwrap_or(1).into(), 1..=u32::MAX.into())?;
+        let refusal = match self.workload {
+            Workload::Lease | Workload::Retry if self.topics > 1 => {
+                "--topics must be 1: a member reads one topic"
+            }
+            Workload::Filter if self.rate.is_some() => {
+                "--rate does not apply: the broker sets how far a fetch scans"
+            }
+            _ if selectivity.is_some_and(|share| !(0.0..=1.0).contains(&share)) => {
+                "--selectivity must be from 0 to 1"
+            }
+            _ if self.wait().saturating_add(spread.unwrap_or_default())
+                > Duration::from_millis(WAIT_MS_MAX) =>
+            {
+                "--wait, with any --spread, must be at most 366 days"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::Settings(refusal.into()))
+    }
+
+    /// How long the broker is meant to hold each message back.
+    pub(super) fn wait(&self) -> Duration {
+        self.particulars.wait.unwrap_or_default()
+    }
+
+    /// The same shape in a closed loop with no clock, for work before or after what is measured.
+    pub(super) fn unmeasured(&self) -> Self {
+        let (warmup, duration, particulars) = (Duration::ZERO, PERIOD_MAX, Particulars::default());
+        Self { rate: None, warmup, duration, particulars, ..*self }
     }
 
     /// The name of one of the run's topics. It holds their shape, so that a run never inherits another
     /// run's queue count, nor reads a backlog of another size.
     pub(super) fn topic_name(&self, number: u32) -> Result<Name> {
         let queues = self.queues.map(|queues| format!("-{queues}q")).unwrap_or_default();
-        Ok(format!("ringmq-bench-{}B{queues}-{number}", self.size).parse()?)
+        let kind = match self.workload {
+            Workload::Produce | Workload::Consume | Workload::Flow | Workload::Lease => String::new(),
+            Workload::Filter => format!("-filter-{}ppm", Selection::of(self).per_million),
+            workload => format!("-{workload}"),
+        };
+        Ok(format!("ringmq-bench-{}B{queues}{kind}-{number}", self.size).parse()?)
     }
 
     /// The most messages that the run may send.
     pub(super) fn messages_max(&self) -> Option<u64> {
-        Some(self.data_bytes_max?.div_ceil(self.message_bytes()))
+        self.particulars.count.or_else(|| Some(self.data_bytes_max?.div_ceil(self.message_bytes())))
     }
 
     /// The time between one request of a paced run and the next.
@@ -178,6 +279,7 @@ impl Settings {
             rate: None,
             data_bytes_max: None,
             timeout: Duration::from_secs(10),
+            particulars: Particulars::default(),
         }
     }
 }
@@ -202,7 +304,8 @@ mod tests {
 
     #[test]
     fn a_refusal_names_its_flag() {
-        let example = Settings::example;
+        let (example, none) = (Settings::example, Particulars::default());
+        let with = |particulars| Settings { particulars, ..example() };
         for (flag, settings) in [
             ("--size", Settings { size: u64::MAX, ..example() }.with_requests(None, None)),
             ("--batch", example().with_requests(Some(0), None)),
@@ -214,6 +317,12 @@ mod tests {
             ("--rate", Settings { rate: Some(0), ..example() }),
             ("--duration", Settings { duration: Duration::ZERO, ..example() }),
             ("--warmup", Settings { warmup: Duration::MAX, ..example() }),
+            ("--topics", Settings { workload: Workload::Lease, topics: 2, ..example() }),
+            ("--rate", Settings { workload: Workload::Filter, rate: Some(1), ..example() }),
+            ("--count", with(Particulars { count: Some(0), ..none })),
+            ("--level", with(Particulars { level: Some(0), ..none })),
+            ("--selectivity", with(Particulars { selectivity: Some(f64::NAN), ..none })),
+            ("--spread", with(Particulars { spread: Some(Duration::MAX), ..none })),
         ] {
             let error = settings.check().unwrap_err().to_string();
             assert!(error.contains(flag), "{flag}: {error}");

@@ -21,14 +21,16 @@ pub struct Completions {
 pub struct Tally {
     pub acknowledged: Completions,
     pub received: Completions,
-    /// Messages in sends that failed, warm-up included.
+    /// Messages in requests that failed, warm-up included.
     pub errors: Arc<AtomicU64>,
+    /// Messages that a consumer failed on purpose. They are not measured, but show that the broker answers.
+    pub failed: Arc<AtomicU64>,
     pub first_error: Option<model::Error>,
     /// How long messages that were never sent had been due when the run gave up on them.
     pub unsent: Latency,
     /// How late this thread made requests that nothing else was holding back.
     pub lateness: Latency,
-    /// Whether a connection stopped because it had sent its share of the data.
+    /// Whether a connection stopped because it had sent its share of the data, or found no more to lease.
     pub data_ran_out: bool,
     /// The thread's CPU time over its lifetime; after a merge, the busiest thread's.
     pub cpu_share: f64,
@@ -44,6 +46,13 @@ impl Completions {
             self.latency.record(nanos, messages);
             self.last_at = now;
         }
+    }
+
+    /// Notes `messages` that were `due` after a `wait`. The wait is taken off the time of their arrival,
+    /// so that the window holds as many arrivals as sends.
+    #[inline]
+    pub fn record_due(&mut self, window: &Window, now: u64, (due, wait): (u64, u64), messages: u64) {
+        self.record(window, now.saturating_sub(wait), now.saturating_sub(due), messages);
     }
 
     fn merge(&mut self, other: &Self) {

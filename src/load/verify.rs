@@ -4,15 +4,15 @@
 //! covers every message in constant memory.
 
 use super::payload::{Payload, Stamp};
-use crate::model::Batch;
+use crate::model::MessageView;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, ops::Range};
 
-/// What became of a flow's messages, warm-up included.
+/// What became of a run's messages, warm-up included.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Verdict {
-    /// Messages that the broker acknowledged.
+    /// Messages that the broker acknowledged, or those of a backlog that had to arrive.
     pub acknowledged: u64,
     /// Messages that arrived.
     pub received: u64,
@@ -24,12 +24,27 @@ pub struct Verdict {
     pub reordered: u64,
     /// Arrived with another body, or were never sent to that queue.
     pub damaged: u64,
+    /// Arrived before they were due.
+    #[serde(default)]
+    pub early: u64,
 }
 
 impl Verdict {
-    /// Whether every message arrived once, whole and in order.
+    /// Whether every message arrived once, whole, in order and no sooner than it was due.
     pub fn is_clean(&self) -> bool {
-        [self.lost, self.doubled, self.reordered, self.damaged] == [0; 4]
+        [self.lost, self.doubled, self.reordered, self.damaged, self.early] == [0; 5]
+    }
+
+    pub(super) fn plus(self, other: Self) -> Self {
+        Self {
+            acknowledged: self.acknowledged + other.acknowledged,
+            received: self.received + other.received,
+            lost: self.lost + other.lost,
+            doubled: self.doubled + other.doubled,
+            reordered: self.reordered + other.reordered,
+            damaged: self.damaged + other.damaged,
+            early: self.early + other.early,
+        }
     }
 }
 
@@ -49,8 +64,9 @@ pub struct Sent<'a> {
     pub failed: &'a [Range<u64>],
 }
 
+/// Which of a run of numbers have arrived.
 #[derive(Debug, Default)]
-struct Track {
+pub struct Track {
     next: u64,
     /// The numbers below `next` that have not arrived, as the start and end of each gap.
     gaps: BTreeMap<u64, u64>,
@@ -58,7 +74,7 @@ struct Track {
 
 impl Track {
     #[inline]
-    fn arrive(&mut self, number: u64, verdict: &mut Verdict) {
+    pub fn arrive(&mut self, number: u64, verdict: &mut Verdict) {
         if number >= self.next {
             self.skip_to(number);
             self.next += 1;
@@ -87,7 +103,7 @@ impl Track {
         gaps.map(|(&start, &end)| end.min(numbers.end) - start.max(numbers.start)).sum()
     }
 
-    fn arrived_from(&self, number: u64) -> u64 {
+    pub fn arrived_from(&self, number: u64) -> u64 {
         self.next - number - self.missing(&(number..self.next))
     }
 }
@@ -96,20 +112,20 @@ impl Track {
 #[derive(Debug, Default)]
 pub struct Verifier {
     tracks: HashMap<TrackId, Track>,
-    verdict: Verdict,
+    pub verdict: Verdict,
 }
 
 impl Verifier {
-    /// Checks a batch from `queue`, and calls `arrived` with the first stamp and the length of each stretch
+    /// Checks messages from `queue`, and calls `arrived` with the first stamp and the length of each stretch
     /// of messages that were sent together. Messages of other runs are passed over.
-    pub fn check(
+    pub fn check<'a>(
         &mut self,
         payload: &Payload,
         queue: usize,
-        batch: &Batch,
+        messages: impl IntoIterator<Item = MessageView<'a>>,
         mut arrived: impl FnMut(Stamp, u64),
     ) {
-        let stamped = batch.iter().map(|message| (Stamp::read(message.id), message.body));
+        let stamped = messages.into_iter().map(|message| (Stamp::read(message.id), message.body));
         let mut messages = stamped.filter(|(stamp, _)| stamp.run == payload.run).peekable();
         while let Some(&(first, _)) = messages.peek() {
             let track = self.tracks.entry(TrackId { producer: first.producer, queue }).or_default();
@@ -134,10 +150,7 @@ pub fn judge<'a>(
     let (mut tracks, mut verdict) = (HashMap::default(), Verdict::default());
     for verifier in verifiers {
         tracks.extend(verifier.tracks);
-        verdict.received += verifier.verdict.received;
-        verdict.doubled += verifier.verdict.doubled;
-        verdict.reordered += verifier.verdict.reordered;
-        verdict.damaged += verifier.verdict.damaged;
+        verdict = verdict.plus(verifier.verdict);
     }
     for Sent { track, messages, failed } in sent {
         let mut track: Track = tracks.remove(&track).unwrap_or_default();
@@ -155,10 +168,10 @@ pub fn judge<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::BatchBuilder;
+    use crate::model::{Batch, BatchBuilder};
 
     const CLEAN: Verdict =
-        Verdict { acknowledged: 6, received: 6, lost: 0, doubled: 0, reordered: 0, damaged: 0 };
+        Verdict { acknowledged: 6, received: 6, lost: 0, doubled: 0, reordered: 0, damaged: 0, early: 0 };
 
     fn batch(payload: &Payload, run: u32, producer: u16, number: u64, count: u32) -> Batch {
         payload.batch(&mut BatchBuilder::default(), Stamp { run, producer, number, sent_at: number }, count)
@@ -167,7 +180,7 @@ mod tests {
     /// Judges a producer's six messages to queue 0.
     fn verdict_of(payload: &Payload, arrivals: &[(usize, Batch)], failed: &[Range<u64>]) -> Verdict {
         let mut verifier = Verifier::default();
-        arrivals.iter().for_each(|(queue, batch)| verifier.check(payload, *queue, batch, |_, _| {}));
+        arrivals.iter().for_each(|(queue, batch)| verifier.check(payload, *queue, batch.iter(), |_, _| {}));
         judge(
             [verifier],
             [Sent { track: TrackId { producer: 0, queue: 0 }, messages: 6, failed }].into_iter(),
@@ -236,7 +249,7 @@ mod tests {
         let mut stretches = Vec::new();
         let joined = Batch::parse(parts.concat().into()).unwrap();
         Verifier::default()
-            .check(&payload, 0, &joined, |first, count| stretches.push((first.sent_at, count)));
+            .check(&payload, 0, joined.iter(), |first, count| stretches.push((first.sent_at, count)));
         assert_eq!(stretches, [(0, 3), (0, 2), (2, 4)]);
     }
 }

@@ -6,17 +6,17 @@ use serde_json::{Value, json};
 use std::fs;
 
 /// With its header, a body of 68 bytes takes 100, so `--max-data` sets an exact number of messages.
-const COUNTED: &str = "--size 68 --warmup 0s --duration 1h";
+pub const COUNTED: &str = "--size 68 --warmup 0s --duration 1h";
 
 fn words(args: &str) -> Vec<&str> {
     ["bench"].into_iter().chain(args.split_whitespace()).collect()
 }
 
-fn bench(broker: &Broker, args: &str) -> Finished {
+pub fn bench(broker: &Broker, args: &str) -> Finished {
     broker.run(&words(args))
 }
 
-fn stored(broker: &Broker) -> u64 {
+pub fn stored(broker: &Broker) -> u64 {
     broker.run(&["status", "--json"]).json()["log"]["messages"].as_u64().unwrap()
 }
 
@@ -64,7 +64,8 @@ fn a_flow_is_verified_again_and_again_in_the_same_topics() {
         let report =
             bench(&broker, &format!("flow --json {COUNTED} --topics 2 {shape} --max-data 200000")).json();
         let clean = json!({
-            "acknowledged": 2000, "received": 2000, "lost": 0, "doubled": 0, "reordered": 0, "damaged": 0
+            "acknowledged": 2000, "received": 2000, "lost": 0, "doubled": 0, "reordered": 0, "damaged": 0,
+            "early": 0
         });
         assert_eq!((&report["verification"], &report["messages"]), (&clean, &json!(2000)));
         assert_rising_percentiles(&report["latency_us"]);

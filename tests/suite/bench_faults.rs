@@ -124,9 +124,25 @@ impl StandIn {
 
 /// Sends 100 messages through `fault`.
 fn flow(fault: Fault, timeout: &str) -> Finished {
-    let args = "bench flow --json --size 68 --batch 1 --max-data 10000 --warmup 0s --duration 1h";
-    let mut command = ringmq(&args.split(' ').collect::<Vec<_>>());
-    Process::run(command.args(["--timeout", timeout, "--addr", &StandIn::start(fault)]), b"")
+    bench("flow --size 68 --batch 1 --max-data 10000 --warmup 0s --duration 1h", fault, timeout)
+}
+
+fn bench(args: &str, fault: Fault, timeout: &str) -> Finished {
+    let mut command = ringmq(&["bench"]);
+    command.args(args.split(' ')).args(["--json", "--timeout", timeout, "--addr", &StandIn::start(fault)]);
+    Process::run(&mut command, b"")
+}
+
+/// The stand-in holds no message back.
+#[test]
+fn timers_that_are_early_or_never_arrive_fail_the_run() {
+    for (args, fault, timeout, cause) in [
+        ("--wait 1h", Fault::Swap, "1m", "0 lost, 0 doubled, 0 damaged, 100 early"),
+        ("--park-only", Fault::Lose, "1m", "1 lost, 0 doubled, 0 damaged, 99 early"),
+        ("--wait 0s", Fault::Lose, "2s", "1 lost, 0 doubled, 0 damaged, 0 early"),
+    ] {
+        bench(&format!("timer --count 100 {args}"), fault, timeout).assert_error(cause);
+    }
 }
 
 #[test]
@@ -136,7 +152,8 @@ fn a_flow_fails_on_one_lost_doubled_or_reordered_message() {
     {
         let run = flow(fault, "1m");
         let mut expected = json!({
-            "acknowledged": 100, "received": received, "lost": 0, "doubled": 0, "reordered": 0, "damaged": 0
+            "acknowledged": 100, "received": received, "lost": 0, "doubled": 0, "reordered": 0, "damaged": 0,
+            "early": 0
         });
         expected[name] = 1.into();
         assert_eq!(serde_json::from_slice::<Value>(&run.stdout).unwrap()["verification"], expected);

@@ -7,6 +7,7 @@ pub mod support;
 mod bench;
 mod bench_compare;
 mod bench_faults;
+mod bench_messaging;
 mod cli_admin;
 mod cli_consume;
 mod cli_produce;

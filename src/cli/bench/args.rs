@@ -1,6 +1,6 @@
 //! The flags that shape a run, and the settings that they make.
 
-use crate::load::{Settings, Workload};
+use crate::load::{Particulars, Settings, Workload};
 use bytesize::ByteSize;
 use humantime::parse_duration;
 use std::time::Duration;
@@ -8,6 +8,8 @@ use std::time::Duration;
 const DURATION_DEFAULT: Duration = Duration::from_secs(10);
 /// Ten seconds at full speed would fill a small disk.
 const DATA_DEFAULT: ByteSize = ByteSize::gib(8);
+/// Sending is far faster than failing and retrying, which must then catch up.
+const RETRY_DATA_DEFAULT: ByteSize = ByteSize::mib(512);
 
 /// Where messages go, and what carries them.
 #[derive(Debug, clap::Args)]
@@ -36,7 +38,7 @@ impl Shape {
     /// A closed loop of default requests, with no bound on its data.
     pub fn settings(&self, workload: Workload, warmup: Duration, duration: Duration) -> Settings {
         let Self { size: ByteSize(size), connections, topics, queues, threads, timeout } = *self;
-        let (batch, in_flight, rate, data_bytes_max) = Default::default();
+        let (batch, in_flight, rate, data_bytes_max, particulars) = Default::default();
         Settings {
             workload,
             size,
@@ -51,6 +53,7 @@ impl Shape {
             rate,
             data_bytes_max,
             timeout,
+            particulars,
         }
         .with_requests(None, None)
     }
@@ -62,7 +65,7 @@ pub struct Load {
     /// Messages a second, each timed from when it was due [default: as fast as replies come]
     #[arg(long, value_name = "N")]
     rate: Option<u64>,
-    /// Messages in each request [default: 128 KiB a send, 1 MiB a fetch; 1 with a --rate up to 100000]
+    /// Messages in each request [default: 128 KiB a send, 1 MiB a fetch; 1 for transactions, or with a --rate up to 100000]
     #[arg(long, value_name = "N")]
     batch: Option<u32>,
     /// Most unanswered requests on each connection [default: 8 MiB over all connections]
@@ -80,10 +83,12 @@ pub struct Load {
 
 impl Load {
     /// `data` is what the workload may send, if the user has said.
-    pub fn settings(&self, workload: Workload, data: Option<ByteSize>) -> Settings {
+    pub fn settings(&self, workload: Workload, data: Option<ByteSize>, particulars: Particulars) -> Settings {
+        let floods_retries = workload == Workload::Retry && self.rate.is_none();
+        let data = data.or(floods_retries.then_some(RETRY_DATA_DEFAULT));
         let data = data.or(self.duration.is_none().then_some(DATA_DEFAULT));
         let plain = self.shape.settings(workload, self.warmup, self.duration.unwrap_or(DURATION_DEFAULT));
-        Settings { rate: self.rate, data_bytes_max: data.map(|data| data.0), ..plain }
+        Settings { rate: self.rate, data_bytes_max: data.map(|data| data.0), particulars, ..plain }
             .with_requests(self.batch, self.in_flight)
     }
 }

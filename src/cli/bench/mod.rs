@@ -8,26 +8,33 @@ mod progress;
 mod scratch;
 mod single;
 mod text;
+mod workloads;
 
-use crate::load::{OutputFolder, Workload};
+use crate::load::{OutputFolder, Particulars, Workload};
 use anyhow::Result;
-use bytesize::ByteSize;
 use std::path::PathBuf;
+use workloads::{Reading, Sending};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
     /// Send messages, and time each to its acknowledgement
     Produce(Sending),
     /// Read a backlog, filling one first if there is none
-    Consume {
-        #[command(flatten)]
-        run: single::Args,
-        /// The backlog to fill if the topics are empty
-        #[arg(long, value_name = "SIZE", default_value = "2GiB")]
-        backlog: ByteSize,
-    },
+    Consume(Reading),
     /// Time messages from producer to consumer, and prove that none is lost, doubled or reordered
     Flow(Sending),
+    /// Lease and acknowledge the backlog that `consume` reads
+    Lease(Reading),
+    /// Fail every message once, and time how late it comes back
+    Retry(workloads::Retry),
+    /// Send at a delay level, and time how late each message arrives
+    Delay(workloads::Delay),
+    /// Set timers for one instant and time how late they arrive, or park timers for later
+    Timer(workloads::Timer),
+    /// Send half messages and commit them, then check that each arrived
+    Transaction(Sending),
+    /// Scan a backlog through a filter
+    Filter(workloads::Filter),
     /// Set the flush modes side by side, on temporary brokers
     Compare(compare::Args),
     /// Overlay runs that were saved with --out
@@ -36,22 +43,19 @@ pub enum Command {
     Tether(scratch::Tether),
 }
 
-#[derive(Debug, clap::Args)]
-pub struct Sending {
-    #[command(flatten)]
-    run: single::Args,
-    /// End early after sending this much [default: 8GiB, or no limit with --duration]
-    #[arg(long, value_name = "SIZE")]
-    max_data: Option<ByteSize>,
-}
-
 impl Command {
     pub fn run(self) -> Result<()> {
         super::serve::raise_open_files_limit();
         match self {
-            Self::Produce(Sending { run, max_data }) => run.run(Workload::Produce, max_data),
-            Self::Consume { run, backlog } => run.run(Workload::Consume, Some(backlog)),
-            Self::Flow(Sending { run, max_data }) => run.run(Workload::Flow, max_data),
+            Self::Produce(args) => args.run(Workload::Produce, Particulars::default()),
+            Self::Consume(args) => args.run(Workload::Consume, Particulars::default()),
+            Self::Flow(args) => args.run(Workload::Flow, Particulars::default()),
+            Self::Lease(args) => args.run(Workload::Lease, Particulars::default()),
+            Self::Retry(args) => args.run(),
+            Self::Delay(args) => args.run(),
+            Self::Timer(args) => args.run(),
+            Self::Transaction(args) => args.run(Workload::Transaction, Particulars::default()),
+            Self::Filter(args) => args.run(),
             Self::Compare(args) => args.run(),
             Self::Report(args) => args.run(),
             Self::Tether(tether) => tether.exec(),

@@ -1,18 +1,15 @@
-//! `bench produce`, `consume` and `flow`: one run against any broker.
+//! One run of any workload against any broker.
 
 use super::progress::{Display, Interrupt};
-use super::{args::Load, histogram, text};
+use super::{histogram, text};
 use crate::cli::{args::Broker, args::Format};
-use crate::load::{self, Direction, Heading, Labelled, OutputFolder, Workload};
+use crate::load::{self, Direction, Heading, Labelled, OutputFolder, Settings};
 use anyhow::Result;
-use bytesize::ByteSize;
 use std::{path::PathBuf, slice};
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 pub struct Args {
-    #[command(flatten)]
-    load: Load,
     /// Save the settings, figures, histogram and chart in this folder
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -23,8 +20,8 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn run(self, workload: Workload, data: Option<ByteSize>) -> Result<()> {
-        let settings = self.load.settings(workload, data);
+    pub fn run(self, settings: Settings) -> Result<()> {
+        let workload = settings.workload;
         settings.check()?;
         let folder = self.out.map(OutputFolder::claim).transpose()?;
         let interrupt = Interrupt::catch_first()?;

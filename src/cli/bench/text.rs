@@ -1,9 +1,12 @@
 //! Results in words and tables.
 
 use crate::cli::output;
-use crate::load::{Bottleneck, BrokerWork, Percentiles, Report, Verdict, Workload, format_nanos};
+use crate::load::{
+    Bottleneck, BrokerWork, FilterKind, Particulars, Percentiles, Report, Verdict, Workload, format_nanos,
+};
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
+use humantime::format_duration;
 use indicatif::HumanCount;
 
 /// Joins the paragraphs that are not empty.
@@ -42,9 +45,12 @@ pub fn syncs(broker: &BrokerWork) -> [String; 2] {
 
 pub fn latency_meaning(workload: Workload) -> &'static str {
     match workload {
-        Workload::Produce => "Send to acknowledgement",
-        Workload::Consume => "Fetch to reply",
+        Workload::Produce | Workload::Park => "Send to acknowledgement",
+        Workload::Consume | Workload::Filter => "Fetch to reply",
         Workload::Flow => "Producer to consumer",
+        Workload::Lease => "Lease to acknowledged",
+        Workload::Retry | Workload::Delay | Workload::Timer => "Due to arrival",
+        Workload::Transaction => "Half message to commit",
     }
 }
 
@@ -52,8 +58,17 @@ pub fn latency_meaning(workload: Workload) -> &'static str {
 pub fn settings(report: &Report) -> String {
     let settings = &report.settings;
     let rate = settings.rate.map(|rate| format!(", {} messages/s", HumanCount(rate))).unwrap_or_default();
+    let Particulars { level, wait, spread, filter, selectivity, .. } = settings.particulars;
+    let kind = if filter == Some(FilterKind::Sql) { "SQL" } else { "tag" };
+    let particulars = [
+        level.map(|level| format!(", level {level}")),
+        wait.map(|wait| format!(", a wait of {}", format_duration(wait))),
+        spread.map(|spread| format!(", spread over {}", format_duration(spread))),
+        selectivity.map(|share| format!(", {}% selected by {kind}", (share * 1e6).round() / 1e4)),
+    ];
+    let particulars: String = particulars.into_iter().flatten().collect();
     format!(
-        "{} messages, {} a request, {} with up to {} in flight, {} in {}{rate}",
+        "{} messages, {} a request, {} with up to {} in flight, {} in {}{rate}{particulars}",
         size(settings.size),
         HumanCount(settings.batch.into()),
         counted(settings.connections.into(), "connection"),
@@ -94,7 +109,18 @@ pub fn summary(report: &Report) -> String {
             format!("{} {origin}, read {passes:.1} times", counted(backlog.messages, "message")),
         ));
     }
-    lines.extend(report.findings.verification.map(|found| ("Verified", verdict(&found))));
+    if let Some(timers) = report.findings.timers {
+        let [first, last] =
+            [timers.first_late_us, timers.last_late_us].map(|micros| format_nanos(micros * 1e3));
+        let parked = count(timers.parked_per_second);
+        lines.push((
+            "Timers",
+            format!("{parked} parked a second; the first arrived {first} late, the last {last}"),
+        ));
+    }
+    lines.extend(
+        report.findings.verification.map(|found| ("Verified", verdict(&found, report.settings.workload))),
+    );
     lines.push(("Generator", format!("{:.0}% of a CPU on its busiest thread", generator.cpu_share * 100.0)));
     let lines: String = lines.iter().map(|(name, text)| format!("{name:<12}{text}\n")).collect();
 
@@ -107,13 +133,19 @@ pub fn summary(report: &Report) -> String {
     format!("{lines}\n{}", latency_table(["Latency"], rows))
 }
 
-fn verdict(verdict: &Verdict) -> String {
-    let Verdict { acknowledged, received, lost, doubled, reordered, damaged } = *verdict;
-    let [acknowledged, received, lost, doubled, reordered, damaged] =
-        [acknowledged, received, lost, doubled, reordered, damaged].map(HumanCount);
+fn verdict(verdict: &Verdict, workload: Workload) -> String {
+    let Verdict { acknowledged, received, lost, doubled, reordered, damaged, early } = *verdict;
+    let [acknowledged, received, lost, doubled, reordered, damaged, early] =
+        [acknowledged, received, lost, doubled, reordered, damaged, early].map(HumanCount);
+    let (owed, found) = match workload {
+        Workload::Lease | Workload::Filter => ("expected", "received"),
+        Workload::Park => ("acknowledged", "held"),
+        _ => ("acknowledged", "received"),
+    };
+    let reordered = if workload.keeps_order() { format!("{reordered} reordered, ") } else { String::new() };
     format!(
-        "{acknowledged} acknowledged, {received} received: \
-         {lost} lost, {doubled} doubled, {reordered} reordered, {damaged} damaged"
+        "{acknowledged} {owed}, {received} {found}: \
+         {lost} lost, {doubled} doubled, {reordered}{damaged} damaged, {early} early"
     )
 }
 
@@ -141,7 +173,13 @@ pub fn notes(report: &Report) -> Vec<String> {
             .push(format!("{unsent} fell due and never left; each counts with the time that it had waited."));
     }
     if let Some(bytes) = report.settings.data_bytes_max.filter(|_| report.data_ran_out) {
-        notes.push(format!("The run ended early, after sending {} (see --max-data).", ByteSize(bytes)));
+        notes.push(match report.settings.workload {
+            Workload::Lease => "The run ended early, with the backlog (see --backlog).".into(),
+            _ => format!("The run ended early, after sending {} (see --max-data).", ByteSize(bytes)),
+        });
+    }
+    if report.findings.timers.is_some_and(|timers| !timers.parked_in_time) {
+        notes.push("Some timers were due before the broker had them, and so look late. Raise --wait.".into());
     }
     notes
 }
@@ -149,10 +187,10 @@ pub fn notes(report: &Report) -> Vec<String> {
 /// Fails if messages did.
 pub fn require_success(report: &Report) -> Result<()> {
     if let Some(found) = report.findings.verification.filter(|found| !found.is_clean()) {
-        bail!("verification failed: {}", verdict(&found));
+        bail!("verification failed: {}", verdict(&found, report.settings.workload));
     }
     if let Some(error) = &report.first_error {
-        bail!("{} could not be sent; the first error: {error}", counted(report.errors, "message"));
+        bail!("{} could not be sent or settled; the first error: {error}", counted(report.errors, "message"));
     }
     Ok(())
 }
