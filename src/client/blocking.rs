@@ -1,32 +1,30 @@
 //! The client for programs without an async runtime. Each call blocks on its async twin.
 
-use super::{
-    ClientOptions, ConsumerBuilder, DeadLetter, DeadLetterPage, ProducerBuilder, Receipt, Received,
-    ReceivedBatch,
-};
+use super::{ClientOptions, ConsumerBuilder, DeadLetter, DeadLetterPage, ProducerBuilder, Receipt};
 use crate::model::{
     BrokerStatus, DeadLetterCursor, Fate, Filter, Found, GroupChange, GroupSettings, GroupStatus, Lookup,
-    Message, Name, QueueOffset, Result, Start, Ticket, Topic, TopicChange, TopicStatus, Transaction,
+    Message, Name, Result, Start, Ticket, Topic, TopicChange, TopicStatus, Transaction,
 };
-use async_io::Timer;
-use futures_lite::{FutureExt, future::block_on};
-use std::{borrow::Borrow, task::Poll, time::Duration};
+use futures_lite::future::block_on;
+use std::borrow::Borrow;
 
+pub use super::consumer::blocking::{LeaseConsumer, OffsetConsumer};
 pub use super::producer::blocking::{CheckBack, HalfMessage, TransactionalProducer};
 
 /// Declares methods that block on the methods of the same name in the wrapped type.
 macro_rules! twins {
     ($twin:ident: $(fn $name:ident($this:ty $(, $argument:ident: $type:ty)*) -> $output:ty;)*) => {$(
-        #[doc = concat!("See [`", stringify!($name), "`](super::", stringify!($twin), "::", stringify!($name), ").")]
+        #[doc = concat!("See [`", stringify!($name), "`](crate::client::", stringify!($twin), "::", stringify!($name), ").")]
         pub fn $name(self: $this, $($argument: $type),*) -> Result<$output> {
             block_on(self.0.$name($($argument),*))
         }
     )*};
 }
+pub(super) use twins;
 
 /// The blocking twin of [`super::Client`].
 #[derive(Clone, Debug)]
-pub struct Client(super::Client);
+pub struct Client(pub(super) super::Client);
 
 impl Client {
     /// See [`connect`](super::Client::connect).
@@ -97,13 +95,6 @@ impl ProducerBuilder<Client> {
     }
 }
 
-impl ConsumerBuilder<Client> {
-    /// Opens a consumer that reads every queue in order, and commits offsets.
-    pub fn by_offset(self) -> Result<OffsetConsumer> {
-        block_on(self.by_offset_on(&self.client.0)).map(OffsetConsumer)
-    }
-}
-
 /// The blocking twin of [`super::Producer`].
 #[derive(Clone, Debug)]
 pub struct Producer(super::Producer);
@@ -136,32 +127,5 @@ impl Delivery {
     #[inline]
     pub fn result(&self) -> Option<Result<Receipt>> {
         self.0.result()
-    }
-}
-
-/// The blocking twin of [`super::OffsetConsumer`].
-#[derive(Debug)]
-pub struct OffsetConsumer(super::OffsetConsumer);
-
-impl OffsetConsumer {
-    /// See [`resumed`](super::OffsetConsumer::resumed).
-    pub fn resumed(&self) -> bool {
-        self.0.resumed()
-    }
-
-    /// As [`Self::receive`], but `Pending` if nothing comes within `timeout`.
-    pub fn receive_timeout(&mut self, timeout: Duration) -> Result<Poll<Option<Received>>> {
-        let received = async { self.0.receive().await.map(Poll::Ready) };
-        block_on(received.or(async {
-            Timer::after(timeout).await;
-            Ok(Poll::Pending)
-        }))
-    }
-
-    twins! { OffsetConsumer:
-        fn receive(&mut Self) -> Option<Received>;
-        fn receive_batch(&mut Self, messages_max: u32) -> Option<ReceivedBatch>;
-        fn commit(&mut Self) -> ();
-        fn commit_offsets(&Self, offsets: &[QueueOffset]) -> ();
     }
 }

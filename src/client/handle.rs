@@ -6,7 +6,7 @@ use crate::model::Result;
 use crate::wire::{Reply, Request};
 use futures_channel::mpsc::{self, UnboundedSender};
 use futures_lite::StreamExt;
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 /// Far enough to mean "never", near enough to add to an `Instant`.
 const DEADLINE_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -33,6 +33,7 @@ impl Default for ClientOptions {
 #[derive(Clone, Debug)]
 pub struct Client {
     commands: UnboundedSender<Command>,
+    pub(super) addr: Arc<str>,
     pub(super) deadline: Duration,
 }
 
@@ -46,7 +47,7 @@ impl Client {
     pub async fn connect_with(addr: impl AsRef<str>, options: ClientOptions) -> Result<Self> {
         let addr = addr.as_ref();
         let commands = driver::spawn(addr, Connection::open(addr).await?)?;
-        Ok(Self { commands, deadline: options.deadline.min(DEADLINE_MAX) })
+        Ok(Self { commands, addr: addr.into(), deadline: options.deadline.min(DEADLINE_MAX) })
     }
 
     /// Starts to set up a producer for `topic`.

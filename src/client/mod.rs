@@ -11,10 +11,10 @@
 //! let producer = client.producer("orders").open().await?;
 //! producer.send(Message::new("2 apples").key("order-17")).await?;
 //!
-//! let mut consumer = client.consumer("orders").group("billing").by_offset().await?;
+//! let consumer = client.consumer("orders").group("billing").open().await?;
 //! while let Some(message) = consumer.receive().await? {
 //!     println!("{:?}", message.body());
-//!     consumer.commit().await?;
+//!     message.ack();
 //! }
 //! # Ok(())
 //! # }
@@ -47,7 +47,10 @@ mod link;
 mod producer;
 
 pub use connection::Connection;
-pub use consumer::{ConsumerBuilder, OffsetConsumer, Received, ReceivedBatch};
+pub use consumer::{
+    ConsumerBuilder, Failure, Job, LeaseConsumer, LeasedBatch, LeasedMessage, OffsetConsumer, OnFailure,
+    Received, ReceivedBatch, Reject, Shutdown,
+};
 pub use dead_letters::{DeadLetter, DeadLetterPage};
 pub use handle::{Client, ClientOptions};
 pub use producer::{

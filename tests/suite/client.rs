@@ -177,6 +177,7 @@ fn a_group_resumes_after_its_commit_and_never_moves_back() {
     first.commit_offsets(&[QueueOffset { resets: 0, queue: 0, offset: 0 }]).unwrap();
     let past_the_end = first.commit_offsets(&[QueueOffset { resets: 0, queue: 0, offset: 4 }]);
     assert_eq!(past_the_end.unwrap_err().code(), ErrorCode::Invalid);
+    first.close().unwrap();
     broker.restart();
 
     let mut second = client.consumer("t").group("g").start(Start::End).by_offset().unwrap();

@@ -151,6 +151,7 @@ fn a_consumer_goes_on_where_it_was_after_an_outage_past_its_deadline() {
     broker.store("t", 0, &["after", "unread"]);
     assert_eq!(next_text(&mut consumer), "after");
     consumer.commit().unwrap();
+    consumer.close().unwrap();
     assert_eq!(
         Vec::from_iter(read_all(broker.client().consumer("t").group("g")).iter().map(text)),
         ["unread"]

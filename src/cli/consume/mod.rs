@@ -1,166 +1,147 @@
 //! `ringmq consume`.
 
+mod exec;
 mod interrupt;
 mod printer;
+mod source;
 
 use super::args::{self, Broker};
 use super::output::remark;
-use crate::client::{OffsetConsumer, ReceivedBatch};
-use crate::model::{self, ErrorCode, Name, Start};
-use anyhow::{Context, Result, bail};
-use async_io::Timer;
-use futures_lite::FutureExt;
-use interrupt::Interrupt;
+use crate::client::{Client, ConsumerBuilder, OnFailure};
+use crate::model::{ErrorCode, Filter, Name, Start};
+use anyhow::{Result, bail, ensure};
+use futures_lite::future;
 use printer::Printer;
+use source::Source;
 use std::time::Duration;
-
-/// How long what has been written may stay uncommitted, and so be repeated after `kill -9`.
-const COMMIT_DELAY: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Consume {
     /// The topic
     topic: Name,
-    /// Keep progress under this name, so that the next run goes on where this one stops
+    /// Consume as this group: its members share the messages, and the next run goes on where this one stops
     #[arg(long, short)]
     group: Option<Name>,
+    /// How the group's members share the topic
+    #[arg(long, value_enum, default_value = "lease", requires = "group")]
+    mode: Mode,
     /// beginning (the default), end, an offset (in each queue), a time (2026-01-31T09:00:00Z) or an age (10m).
     /// A group that has read the topic goes on from its progress instead
     #[arg(long, value_name = "PLACE", value_parser = args::start)]
     from: Option<Start>,
+    /// Only messages with one of these tags, as in 'paid || shipped'. A group skips the others
+    #[arg(long, value_name = "EXPR", value_parser = Filter::tags, conflicts_with = "sql")]
+    tags: Option<Filter>,
+    /// Only messages whose properties meet this condition, as in "region = 'eu'". A group skips the others
+    #[arg(long, value_name = "EXPR", value_parser = Filter::sql)]
+    sql: Option<Filter>,
     /// Stop after this many messages
     #[arg(long, short = 'n', value_name = "N")]
     count: Option<u64>,
-    /// Wait for new messages instead of exiting at the end
+    /// Wait for new messages and for retries, instead of exiting at the end
     #[arg(long, short)]
     follow: bool,
     /// Print one JSON object a line, with every field, instead of the bodies
     #[arg(long)]
     json: bool,
+    /// Make the group ordered: one message at a time from each queue, and failures retried in place
+    #[arg(long, requires = "group")]
+    ordered: bool,
+    /// How long this consumer keeps its messages if it freezes or is cut off [default: 30s]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration, requires = "group")]
+    lease: Option<Duration>,
+    /// Run this shell command for each message, with the body on its standard input and the rest in RINGMQ_*
+    /// variables. Exit status 0 acks the message, and any other fails it
+    #[arg(long, value_name = "CMD", requires = "group", conflicts_with = "json")]
+    exec: Option<String>,
+    /// How many commands run at once
+    #[arg(long, value_name = "N", default_value = "1", requires = "exec")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=256))]
+    concurrency: u32,
+    /// What to do when a command fails: retry (through the broker), retry-here=N (then through the broker),
+    /// block (run it until it succeeds) or skip
+    #[arg(long, value_name = "POLICY", default_value = "retry", value_parser = exec::policy, requires = "exec")]
+    on_failure: OnFailure,
     #[command(flatten)]
     broker: Broker,
 }
 
-struct Session {
-    args: Consume,
-    consumer: OffsetConsumer,
-    printer: Printer,
-    interrupt: Interrupt,
-    commit_due: Timer,
-}
-
-enum Event {
-    Interrupted,
-    CommitDue,
-    Received(model::Result<Option<ReceivedBatch>>),
-    /// There is output to write, and no message is at hand.
-    Lull,
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Mode {
+    /// Each takes messages from any queue, and acks them one by one
+    Lease,
+    /// Each is assigned some of the queues, and commits offsets
+    Offset,
+    /// Each gets every message, and no progress is kept
+    Broadcast,
 }
 
 impl Consume {
     pub async fn run(self) -> Result<()> {
-        let consumer = self.open().await?;
-        let printer = Printer::new(self.topic.clone(), self.json);
-        let interrupt = Interrupt::catch().context("cannot catch signals")?;
-        let mut session = Session { args: self, consumer, printer, interrupt, commit_due: Timer::never() };
-        let printed = session.print().await;
-        let flushed = session.flush().await;
-        session.commit().await.context("what was printed is not committed, so the next run repeats it")?;
-        printed.and(flushed)
+        let for_leases = self.ordered || self.lease.is_some() || self.exec.is_some();
+        ensure!(self.mode == Mode::Lease || !for_leases, "--ordered, --lease and --exec need --mode lease");
+        let client = self.broker.connect().await?;
+        let builder = self.builder(&client).await?;
+        let interrupt = if let Some(command) = &self.exec {
+            let interrupt = interrupt::catch()?;
+            let builder =
+                builder.concurrency(self.concurrency).on_failure(self.on_failure).shutdown(&interrupt);
+            builder.run(|job| blocking::unblock(exec::prepare(command, &self, job))).await?;
+            interrupt
+        } else {
+            let source = Source::open(builder, self.group.as_ref().map(|_| self.mode), self.follow).await?;
+            let interrupt = interrupt::catch()?;
+            Printer::new(&self, source, interrupt.clone()).run().await?;
+            interrupt
+        };
+        if !self.follow && future::poll_once(interrupt.requested()).await.is_some() {
+            bail!("interrupted before the end of the topic");
+        }
+        Ok(())
     }
 
-    async fn open(&self) -> Result<OffsetConsumer> {
-        let (client, topic) = (self.broker.connect().await?, &self.topic);
-        let mut builder =
-            client.consumer(topic).start(self.from.unwrap_or_default()).stop_at_end(!self.follow);
+    async fn builder(&self, client: &Client) -> Result<ConsumerBuilder> {
+        let mut builder = (client.consumer(&self.topic))
+            .start(self.find_start(client).await?)
+            .filter(self.tags.clone().or(self.sql.clone()).unwrap_or_default())
+            .stop_at_end(!self.follow)
+            .stop_after(self.count.unwrap_or(u64::MAX))
+            .pipelined(false);
         if let Some(group) = &self.group {
             builder = builder.group(group);
+            self.warn_if_resuming(client, group).await;
         }
-        let consumer = match builder.clone().by_offset().await {
-            Err(error) if self.follow && error.code() == ErrorCode::UnknownTopic => {
-                remark("note", format_args!("waiting for topic {topic} to be created"));
-                // All that it will hold comes after its end as of now.
-                let start = self.from.filter(|&start| start != Start::End).unwrap_or_default();
-                builder.start(start).wait_for_topic(true).by_offset().await?
-            }
-            opened => opened?,
-        };
-        if let Some(group) = self.group.as_ref().filter(|_| consumer.resumed() && self.from.is_some()) {
+        if let Some(time) = self.lease {
+            builder = builder.lease_time(time);
+        }
+        Ok(if self.ordered { builder.ordered() } else { builder })
+    }
+
+    /// A follower waits here for a missing topic, while a signal still ends the process.
+    async fn find_start(&self, client: &Client) -> Result<Start> {
+        let topic = &self.topic;
+        let missing =
+            async || client.topic(topic.as_str()).await.is_err_and(|it| it.code() == ErrorCode::UnknownTopic);
+        if !(self.follow && missing().await) {
+            return Ok(self.from.unwrap_or_default());
+        }
+        remark("note", format_args!("waiting for topic {topic} to be created"));
+        client.consumer(topic).wait_for_topic(true).by_offset().await?;
+        // All that it holds came after its end as of the start.
+        Ok(self.from.filter(|&start| start != Start::End).unwrap_or_default())
+    }
+
+    async fn warn_if_resuming(&self, client: &Client, group: &Name) {
+        if self.from.is_none() || self.mode == Mode::Broadcast {
+            return;
+        }
+        let topic = &self.topic;
+        if client.group(group.as_str()).await.is_ok_and(|it| it.queues.iter().any(|it| it.topic == *topic)) {
             let remedy = format!("ringmq group reset '{group}' --topic '{topic}' --to PLACE");
             remark(
                 "note",
                 format_args!("group {group} goes on from its progress, not --from. To move it: {remedy}"),
             );
         }
-        Ok(consumer)
-    }
-}
-
-impl Session {
-    async fn print(&mut self) -> Result<()> {
-        let mut remaining = self.args.count.unwrap_or(u64::MAX);
-        while remaining > 0 {
-            match self.next_event(remaining.try_into().unwrap_or(u32::MAX)).await {
-                Event::Received(Ok(Some(batch))) => {
-                    remaining -= u64::from(batch.messages.count());
-                    self.printer.gather(&batch)?;
-                    if self.printer.is_full() {
-                        self.flush().await?;
-                    }
-                }
-                Event::Received(Ok(None)) => break,
-                Event::Received(Err(error)) => self.ride_out(error)?,
-                Event::Lull => self.flush().await?,
-                Event::CommitDue => self.commit().await.or_else(|error| self.ride_out(error))?,
-                Event::Interrupted if self.args.follow => break,
-                Event::Interrupted => bail!("interrupted before the end of the topic"),
-            }
-        }
-        Ok(())
-    }
-
-    async fn next_event(&mut self, messages_max: u32) -> Event {
-        let interrupted = async {
-            self.interrupt.wait().await;
-            Event::Interrupted
-        };
-        let commit_due = async {
-            (&mut self.commit_due).await;
-            Event::CommitDue
-        };
-        let received = async { Event::Received(self.consumer.receive_batch(messages_max).await) };
-        let lull = async { if self.printer.is_empty() { std::future::pending().await } else { Event::Lull } };
-        interrupted.or(commit_due).or(received).or(lull).await
-    }
-
-    async fn flush(&mut self) -> Result<()> {
-        if self.printer.is_empty() {
-            return Ok(());
-        }
-        self.printer.flush(&mut self.interrupt).await?;
-        if self.args.group.is_some() && !self.commit_due.will_fire() {
-            self.commit_due.set_after(COMMIT_DELAY);
-        }
-        Ok(())
-    }
-
-    async fn commit(&mut self) -> model::Result<()> {
-        if self.args.group.is_some() {
-            let written: Vec<_> = self.printer.written.values().copied().collect();
-            let committed = self.consumer.commit_offsets(&written).await;
-            self.commit_due = if committed.is_ok() { Timer::never() } else { Timer::after(COMMIT_DELAY) };
-            committed?;
-            self.printer.written.clear();
-        }
-        Ok(())
-    }
-
-    /// A follower outlasts an outage of any length.
-    fn ride_out(&self, error: model::Error) -> Result<()> {
-        if !(self.args.follow && error.is_transient()) {
-            return Err(error.into());
-        }
-        remark("warning", format_args!("{error}; still trying"));
-        Ok(())
     }
 }

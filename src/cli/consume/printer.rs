@@ -1,63 +1,94 @@
-//! Writes messages out, and keeps what has been written apart from what has only been gathered.
+//! Writes messages out, and counts as consumed only what has left the process.
 
-use super::interrupt::Interrupt;
-use crate::cli::{output, render};
-use crate::client::ReceivedBatch;
-use crate::model::{Name, QueueOffset};
-use anyhow::{Result, bail};
+use super::Consume;
+use super::source::{Piece, Source};
+use crate::cli::output::{self, remark};
+use crate::client::Shutdown;
+use crate::model;
+use anyhow::{Context, Result, bail};
 use async_io::Timer;
-use futures_lite::FutureExt;
-use std::{collections::BTreeMap, time::Duration};
+use futures_lite::{FutureExt, future};
+use std::time::Duration;
 
 const WRITE_BYTES: usize = 128 << 10;
 /// How long a write may go on after a signal.
 const WRITE_GRACE: Duration = Duration::from_secs(2);
 
-pub struct Printer {
-    topic: Name,
-    json: bool,
+pub struct Printer<'a> {
+    args: &'a Consume,
+    source: Source,
+    interrupt: Shutdown,
     text: Vec<u8>,
-    /// The progress that `text` stands for.
-    gathered: Vec<QueueOffset>,
-    /// By queue, the progress that has left the process and is not yet committed.
-    pub written: BTreeMap<u32, QueueOffset>,
+    /// What `text` stands for.
+    gathered: Vec<Piece>,
 }
 
-impl Printer {
-    pub fn new(topic: Name, json: bool) -> Self {
-        Self { topic, json, text: Vec::new(), gathered: Vec::new(), written: BTreeMap::new() }
+enum Event {
+    Interrupted,
+    Received(model::Result<Option<Piece>>),
+    /// There is output to write, and no message is at hand.
+    Lull,
+}
+
+impl<'a> Printer<'a> {
+    pub fn new(args: &'a Consume, source: Source, interrupt: Shutdown) -> Self {
+        Self { args, source, interrupt, text: Vec::new(), gathered: Vec::new() }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.text.is_empty()
+    pub async fn run(mut self) -> Result<()> {
+        let printed = self.print().await;
+        let flushed = self.flush().await;
+        self.source.close().await.context("what was printed is not committed, so the next run repeats it")?;
+        printed.and(flushed)
     }
 
-    pub fn is_full(&self) -> bool {
-        self.text.len() >= WRITE_BYTES
-    }
-
-    pub fn gather(&mut self, batch: &ReceivedBatch) -> Result<()> {
-        if self.json {
-            render::json(&self.topic, batch, &mut self.text)?;
-        } else {
-            render::bodies(batch, &mut self.text);
+    async fn print(&mut self) -> Result<()> {
+        loop {
+            match self.next_event().await {
+                Event::Received(Ok(Some(piece))) => {
+                    piece.render(&self.args.topic, self.args.json, &mut self.text)?;
+                    self.gathered.push(piece);
+                    if self.text.len() >= WRITE_BYTES {
+                        self.flush().await?;
+                    }
+                }
+                // A follower outlasts an outage of any length.
+                Event::Received(Err(error)) if self.args.follow && error.is_transient() => {
+                    remark("warning", format_args!("{error}; still trying"));
+                }
+                Event::Received(Err(error)) => return Err(error.into()),
+                Event::Received(Ok(None)) | Event::Interrupted => return Ok(()),
+                Event::Lull => self.flush().await?,
+            }
         }
-        self.gathered.push(batch.progress());
-        Ok(())
+    }
+
+    async fn next_event(&mut self) -> Event {
+        let interrupted = async {
+            self.interrupt.requested().await;
+            Event::Interrupted
+        };
+        let received = async { Event::Received(self.source.receive().await) };
+        let lull = async { if self.gathered.is_empty() { future::pending().await } else { Event::Lull } };
+        interrupted.or(received).or(lull).await
     }
 
     /// Writes on another thread, so that a reader who has stalled cannot keep a signal from being obeyed.
-    pub async fn flush(&mut self, interrupt: &mut Interrupt) -> Result<()> {
-        let (text, gathered) = (std::mem::take(&mut self.text), std::mem::take(&mut self.gathered));
+    async fn flush(&mut self) -> Result<()> {
+        if self.gathered.is_empty() {
+            return Ok(());
+        }
+        let text = std::mem::take(&mut self.text);
         let write = blocking::unblock(move || output::write(&text).map(|()| text));
         let give_up = async {
-            interrupt.wait().await;
+            self.interrupt.requested().await;
             Timer::after(WRITE_GRACE).await;
             bail!("interrupted while standard output took nothing more")
         };
-        self.text = write.or(give_up).await?;
+        let written = write.or(give_up).await;
+        self.gathered.drain(..).for_each(|piece| self.source.settle(piece, written.is_ok()));
+        self.text = written?;
         self.text.clear();
-        self.written.extend(gathered.into_iter().map(|progress| (progress.queue, progress)));
         Ok(())
     }
 }

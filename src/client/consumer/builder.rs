@@ -1,124 +1,260 @@
 //! A consumer's settings, and finding where it starts.
 
-use super::{OffsetConsumer, prefetch::Prefetch};
+use super::session::Identity;
+use super::{Failure, Job, LeaseConsumer, OffsetConsumer, OnFailure, Shutdown, handler};
 use crate::client::Client;
-use crate::model::{ErrorCode, Name, Result, Start, Subscription, TopicStatus};
-use crate::wire::{Request, TopicRef};
+use crate::model::{Error, ErrorCode, Filter, Joiner, MemberId, Mode, Name, Result, Start, Topic};
 use async_io::Timer;
+use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 const TOPIC_POLL: Duration = Duration::from_millis(100);
+const POLL_TIME_MAX: Duration = Duration::from_secs(10);
 
 /// Sets up a consumer; the last call picks its kind. `C` is the async or the blocking client.
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until it is opened"]
 pub struct ConsumerBuilder<C = Client> {
-    pub(in crate::client) client: C,
-    topic: String,
-    group: Option<String>,
-    start: Start,
-    stop_at_end: bool,
-    wait_for_topic: bool,
-    prefetch_bytes: usize,
+    pub(super) client: C,
+    pub(super) settings: Settings,
 }
 
+#[derive(Clone, Debug)]
+pub(super) struct Settings {
+    topic: String,
+    group: Option<String>,
+    label: Option<String>,
+    start: Start,
+    wait_for_topic: bool,
+    pub filter: Filter,
+    pub stop_at_end: bool,
+    pub stop_after: u64,
+    pub prefetch_bytes: Option<usize>,
+    pub prefetch_messages: Option<u32>,
+    pub lease_time: Duration,
+    pub renew: bool,
+    pub ordered: bool,
+    pub pipelined: bool,
+    pub concurrency: u32,
+    pub on_failure: OnFailure,
+    pub shutdown: Shutdown,
+}
+
+/// What a consumer is to read.
+pub(super) struct Place {
+    pub topic: Topic,
+    pub start: Start,
+    /// Each queue's end, if it is to stop there.
+    pub ends: Option<Vec<u64>>,
+}
+
+/// Settings for every kind of consumer.
 impl<C> ConsumerBuilder<C> {
     pub(in crate::client) fn new(client: C, topic: &str) -> Self {
-        let (group, start, stop_at_end, wait_for_topic) = Default::default();
-        Self {
-            client,
+        let settings = Settings {
             topic: topic.to_owned(),
-            group,
-            start,
-            stop_at_end,
-            wait_for_topic,
-            prefetch_bytes: 32 << 20,
-        }
+            group: None,
+            label: None,
+            start: Start::Beginning,
+            wait_for_topic: false,
+            filter: Filter::default(),
+            stop_at_end: false,
+            stop_after: u64::MAX,
+            prefetch_bytes: None,
+            prefetch_messages: None,
+            lease_time: Duration::from_secs(30),
+            renew: true,
+            ordered: false,
+            pipelined: true,
+            concurrency: 8,
+            on_failure: OnFailure::Retry,
+            shutdown: Shutdown::default(),
+        };
+        Self { client, settings }
     }
 
-    /// Reads as this group, which is created if need be. Default: none, which leaves no state on the broker.
+    /// Reads as this group, which is created if need be. Default: none, which leaves no state on the broker,
+    /// and which only an offset consumer can do with.
     pub fn group(mut self, group: impl AsRef<str>) -> Self {
-        self.group = Some(group.as_ref().to_owned());
+        self.settings.group = Some(group.as_ref().to_owned());
+        self
+    }
+
+    /// What operators see this member as. Default: the program's name and process id.
+    pub fn label(mut self, label: impl Into<String>) -> Self {
+        self.settings.label = Some(label.into());
+        self
+    }
+
+    /// Which messages to get, by [`Filter::tags`] or [`Filter::sql`]. A group skips the others. Default: all.
+    pub fn filter(mut self, filter: Filter) -> Self {
+        self.settings.filter = filter;
         self
     }
 
     /// Where to start, unless the group has read the topic before. Default: the beginning.
     pub fn start(mut self, start: Start) -> Self {
-        self.start = start;
+        self.settings.start = start;
         self
     }
 
     /// Whether to end after the messages that are stored when the consumer opens. Default: it waits for more.
+    ///
+    /// A lease consumer may also get some that are newer, and ends as soon as it can lease nothing: it does
+    /// not wait for retries, nor for what other members hold.
     pub fn stop_at_end(mut self, stop: bool) -> Self {
-        self.stop_at_end = stop;
+        self.settings.stop_at_end = stop;
+        self
+    }
+
+    /// Ends after handing out this many messages. Default: no limit.
+    pub fn stop_after(mut self, messages: u64) -> Self {
+        self.settings.stop_after = messages;
         self
     }
 
     /// Whether opening waits for a missing topic to be created. Default: it fails.
     pub fn wait_for_topic(mut self, wait: bool) -> Self {
-        self.wait_for_topic = wait;
+        self.settings.wait_for_topic = wait;
         self
     }
 
-    /// How much to fetch ahead, however many queues there are. Default: 32 MiB.
+    /// The most to read ahead, however many queues there are. Default: 8 MiB by lease, 32 MiB by offset.
     ///
-    /// It is fetched in parts of 1 MiB, and a message that is larger than that counts as one part.
+    /// It is read in parts of 1 MiB, and a message that is larger than that counts as one part.
     pub fn prefetch_bytes(mut self, bytes: usize) -> Self {
-        self.prefetch_bytes = bytes;
+        self.settings.prefetch_bytes = Some(bytes);
+        self
+    }
+}
+
+/// Settings for lease consumers and handlers.
+impl<C> ConsumerBuilder<C> {
+    /// How long a lease lasts, from 100 ms to 12 hours: how long a frozen or cut-off consumer keeps its
+    /// messages from the others. Default: 30 s.
+    pub fn lease_time(mut self, time: Duration) -> Self {
+        self.settings.lease_time = time;
         self
     }
 
-    pub(in crate::client) async fn by_offset_on(&self, client: &Client) -> Result<OffsetConsumer> {
-        let group: Option<Name> = self.group.as_deref().map(str::parse).transpose()?;
-        let (status, start) = self.find_topic(client).await?;
-        let topic = TopicRef::from(&status.topic);
-        let subscription = match group.clone() {
-            Some(group) => {
-                let request = Request::Subscribe { group, topic: topic.clone(), start };
-                expect_reply!(client.call(request).await?, Subscription)?
-            }
-            None => {
-                let request = Request::Seek { topic: topic.clone(), start };
-                let offsets = (0..).zip(expect_reply!(client.call(request).await?, Offsets)?);
-                Subscription {
-                    resumed: false,
-                    offsets: offsets
-                        .map(|(queue, offset)| crate::model::QueueOffset { queue, offset, resets: 0 })
-                        .collect(),
-                }
-            }
-        };
-        let ends: Vec<u64> = status.ranges.iter().map(|range| range.end).collect();
-        let ends = self.stop_at_end.then_some(&ends[..]);
-        let prefetch = Prefetch::new(
-            topic.clone(),
-            &Vec::from_iter(subscription.offsets.iter().map(|it| it.offset)),
-            ends,
-            self.prefetch_bytes,
-            client.deadline,
-        );
-        Ok(OffsetConsumer::new(client.clone(), topic, group, &subscription, prefetch))
+    /// Whether leases are renewed until their messages are settled. Default: they are. If not, work that
+    /// outlasts its lease counts as a failed attempt, unless it [extends](super::LeasedMessage::extend) it.
+    pub fn renew(mut self, renew: bool) -> Self {
+        self.settings.renew = renew;
+        self
     }
 
-    async fn find_topic(&self, client: &Client) -> Result<(TopicStatus, Start)> {
+    /// Makes the group ordered, for all of its members and from now on: each queue has one holder, who works
+    /// on it one message at a time, and a failed message is retried in place.
+    pub fn ordered(mut self) -> Self {
+        self.settings.ordered = true;
+        self
+    }
+
+    /// Whether to have several lease requests out during a backlog. Default: it does, which is faster.
+    /// If not, a lone member gets each queue's first deliveries in order.
+    pub fn pipelined(mut self, pipelined: bool) -> Self {
+        self.settings.pipelined = pipelined;
+        self
+    }
+
+    /// The most messages to lease ahead. Within that it leases what it took in the last 100 ms.
+    /// Default: no limit, or the concurrency for a handler.
+    pub fn prefetch_messages(mut self, messages: u32) -> Self {
+        self.settings.prefetch_messages = Some(messages);
+        self
+    }
+
+    /// How many handlers run at once, at least 1. Default: 8.
+    pub fn concurrency(mut self, handlers: u32) -> Self {
+        self.settings.concurrency = handlers.max(1);
+        self
+    }
+
+    /// What to do when a handler fails. Default: the broker retries the message.
+    pub fn on_failure(mut self, policy: OnFailure) -> Self {
+        self.settings.on_failure = policy;
+        self
+    }
+
+    /// The signal that ends `run`. Default: none.
+    pub fn shutdown(mut self, shutdown: &Shutdown) -> Self {
+        self.settings.shutdown = shutdown.clone();
+        self
+    }
+}
+
+impl ConsumerBuilder {
+    /// Runs `handler` on each of the group's messages, several at once on the caller's task, until it is
+    /// [shut down](Self::shutdown). `Ok` acks the message; an error or a panic is a [failure](OnFailure).
+    ///
+    /// It waits out outages and `Conflict`s with a logged warning, unless it is to stop at the end.
+    pub async fn run<F>(self, handler: impl Fn(Job) -> F) -> Result<()>
+    where
+        F: Future<Output = Result<(), Failure>>,
+    {
+        handler::run(&self.client, &self.settings, handler).await
+    }
+
+    /// Opens a consumer that leases the group's messages, and acks or fails each.
+    pub async fn open(self) -> Result<LeaseConsumer> {
+        LeaseConsumer::open(&self.client, &self.settings).await
+    }
+
+    /// Opens a consumer that reads queues in order and commits offsets. A group's members share the queues.
+    pub async fn by_offset(self) -> Result<OffsetConsumer> {
+        OffsetConsumer::open(&self.client, &self.settings, Mode::Offset).await
+    }
+
+    /// Opens a member of the group that gets every message from its start on, and commits nothing.
+    pub async fn broadcast(self) -> Result<OffsetConsumer> {
+        OffsetConsumer::open(&self.client, &self.settings, Mode::Broadcast).await
+    }
+}
+
+impl Settings {
+    /// How long the broker may hold a request for messages.
+    pub(super) fn poll_time(client: &Client) -> Duration {
+        POLL_TIME_MAX.min(client.deadline / 2)
+    }
+
+    pub(super) fn group(&self) -> Result<Option<Name>> {
+        self.group.as_deref().map(str::parse).transpose()
+    }
+
+    pub(super) fn required_group(&self, purpose: &str) -> Result<Name> {
+        let message = || format!("{purpose} need a group: name one, or read by offset");
+        self.group()?.ok_or_else(|| Error::new(ErrorCode::Invalid, message()))
+    }
+
+    pub(super) fn identity(&self, group: Name, topic: &Topic, mode: Mode, start: Start) -> Identity {
+        let label = self.label.clone().unwrap_or_else(|| {
+            let program = std::env::current_exe().unwrap_or_default();
+            format!("{}[{}]", program.file_name().unwrap_or_default().display(), std::process::id())
+        });
+        // Not `fastrand`, which the application may have seeded alike in every process.
+        let (member, filter) = (MemberId(RandomState::new().hash_one(&label).max(1)), self.filter.clone());
+        Identity {
+            group,
+            topic: topic.into(),
+            joiner: Joiner { member, label, mode, filter, start, held: Vec::new() },
+        }
+    }
+
+    pub(super) async fn find_place(&self, client: &Client) -> Result<Place> {
         let mut start = self.start;
-        loop {
+        let status = loop {
             match client.topic(&self.topic).await {
                 Err(error) if self.wait_for_topic && error.code() == ErrorCode::UnknownTopic => {}
-                found => return Ok((found?, start)),
+                found => break found?,
             }
             // All that the topic will hold comes after the end that the caller meant.
             if start == Start::End {
                 start = Start::Beginning;
             }
             Timer::after(TOPIC_POLL).await;
-        }
-    }
-}
-
-impl ConsumerBuilder {
-    /// Opens a consumer that reads every queue in order, and commits offsets.
-    pub async fn by_offset(self) -> Result<OffsetConsumer> {
-        self.by_offset_on(&self.client).await
+        };
+        let ends = self.stop_at_end.then(|| status.ranges.iter().map(|range| range.end).collect());
+        Ok(Place { topic: status.topic, start, ends })
     }
 }

@@ -1,10 +1,15 @@
-//! Reading messages.
+//! Reading messages: by lease, through a handler, or by offset.
 
+pub(super) mod blocking;
 mod builder;
+mod handler;
+mod lease;
 mod offset;
-mod prefetch;
 mod received;
+mod session;
 
 pub use builder::ConsumerBuilder;
+pub use handler::{Failure, OnFailure, Reject, Shutdown};
+pub use lease::{Job, LeaseConsumer, LeasedBatch, LeasedMessage};
 pub use offset::OffsetConsumer;
 pub use received::{Received, ReceivedBatch};

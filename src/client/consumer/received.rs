@@ -1,6 +1,6 @@
 //! Messages as a consumer hands them out. They share the buffer that the socket was read into.
 
-use crate::model::{Batch, MessageView, QueueOffset, Timestamp};
+use crate::model::{Batch, MessageView, QueueOffset, StoredBatch, Timestamp};
 use bytes::Bytes;
 
 /// One or more messages at consecutive offsets of one queue.
@@ -14,9 +14,23 @@ pub struct ReceivedBatch {
     pub stored_at: Timestamp,
     /// The messages.
     pub messages: Batch,
+    /// How many times the group had been reset in the queue.
+    pub(super) resets: u32,
 }
 
 impl ReceivedBatch {
+    pub(super) fn new(queue: u32, resets: u32, stored: StoredBatch) -> Self {
+        let StoredBatch { first_offset, stored_at, messages } = stored;
+        Self { queue, first_offset, stored_at, messages, resets }
+    }
+
+    /// Takes up to `messages_max` messages off the front.
+    pub(super) fn split_front(&mut self, messages_max: u32) -> Self {
+        let front = Self { messages: self.messages.split_front(messages_max, usize::MAX), ..*self };
+        self.first_offset = front.progress().offset;
+        front
+    }
+
     /// Each message, with its offset.
     pub fn iter(&self) -> impl Iterator<Item = (u64, MessageView<'_>)> {
         (self.first_offset..).zip(self.messages.iter())
@@ -27,7 +41,7 @@ impl ReceivedBatch {
         QueueOffset {
             queue: self.queue,
             offset: self.first_offset + u64::from(self.messages.count()),
-            resets: 0,
+            resets: self.resets,
         }
     }
 }
