@@ -14,6 +14,7 @@ mod cli_produce;
 mod client;
 mod client_faults;
 mod connections;
+mod consuming;
 mod durability;
 mod protocol_doc;
 mod serve;
