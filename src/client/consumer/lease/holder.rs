@@ -7,7 +7,7 @@ use super::{appetite::Appetite, horizon::Horizon, quarantine::Quarantine, stock:
 use crate::client::consumer::session::{Role, TICK};
 use crate::model::limits::LEASE_MS_MAX;
 use crate::model::{
-    Error, Lease, Leased, MemberId, Name, QueueBatch, QueueId, Result, Subscription, Suspects, Verdict,
+    Error, Lease, Leased, MemberId, Name, QueueBatch, QueueId, Result, Span, Subscription, Suspects, Verdict,
 };
 use crate::wire::{Reply, Request};
 use std::time::{Duration, Instant};
@@ -119,7 +119,11 @@ impl Holder {
     pub fn settle(&mut self, key: u64, verdict: Verdict) {
         let Some(span) = self.stock.release(key) else { return };
         let (acked, returned) = (verdict == Verdict::Ack, verdict == Verdict::Return);
-        self.verdicts.push(span, verdict);
+        if returned {
+            self.send_back(span);
+        } else {
+            self.verdicts.push(span, verdict);
+        }
         if returned || (self.ordered && !acked) {
             self.give_back(Some(span.queue));
         }
@@ -143,9 +147,15 @@ impl Holder {
 
     /// Gives back what waits from one queue, or from all.
     fn give_back(&mut self, queue: Option<QueueId>) {
-        self.stock.clear(queue, |span| self.verdicts.push(span, Verdict::Return));
+        self.stock.clear(queue).into_iter().for_each(|span| self.send_back(span));
         (self.barrier, self.exhausted) = (self.verdicts.mark(), false);
         self.out.iter_mut().for_each(|asked| asked.overtaken = true);
+    }
+
+    fn send_back(&mut self, span: Span) {
+        self.terms.horizon.iter_mut().for_each(|horizon| horizon.on_returned(span));
+        self.verdicts.push(span, Verdict::Return);
+        self.barrier = self.verdicts.mark();
     }
 
     fn clear_shelf(&mut self, now: Instant) {
@@ -226,8 +236,7 @@ impl Holder {
             if !unwanted && self.terms.horizon.as_mut().is_none_or(|horizon| horizon.admits(&batch)) {
                 self.stock.add(batch, now);
             } else {
-                self.verdicts.push(batch.span(), Verdict::Return);
-                self.barrier = self.verdicts.mark();
+                self.send_back(batch.span());
             }
         }
         let messages = self.stock.waiting_messages - messages_before;

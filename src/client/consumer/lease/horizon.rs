@@ -1,6 +1,6 @@
 //! Where a topic ended when a consumer opened, so that a busy producer cannot keep it from stopping.
 
-use crate::model::{QueueBatch, Subscription, TopicId};
+use crate::model::{QueueBatch, Span, Subscription, TopicId};
 use foldhash::HashSet;
 
 pub struct Horizon {
@@ -31,6 +31,12 @@ impl Horizon {
             self.unread.remove(&batch.queue.index);
         }
         offsets.start < end || !self.unread.is_empty()
+    }
+
+    pub fn on_returned(&mut self, span: Span) {
+        if span.queue.topic == self.topic && span.first_offset < self.end(span.queue.index) {
+            self.unread.insert(span.queue.index);
+        }
     }
 
     fn end(&self, queue: u32) -> u64 {

@@ -7,6 +7,8 @@ mod job;
 mod message;
 mod quarantine;
 mod stock;
+#[cfg(test)]
+mod tests;
 mod verdicts;
 
 pub use job::Job;

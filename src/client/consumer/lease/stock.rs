@@ -65,15 +65,17 @@ impl Stock {
     }
 
     /// Removes what waits from one queue, or from all.
-    pub fn clear(&mut self, queue: Option<QueueId>, mut on_removed: impl FnMut(Span)) {
+    pub fn clear(&mut self, queue: Option<QueueId>) -> Vec<Span> {
+        let mut spans = Vec::new();
         self.waiting.retain(|(batch, _)| {
             let removed = queue.is_none_or(|queue| queue == batch.queue);
             if removed {
                 self.waiting_messages -= u64::from(batch.stored.messages.count());
                 self.waiting_bytes -= batch.stored.messages.bytes().len();
-                on_removed(batch.span());
+                spans.push(batch.span());
             }
             !removed
         });
+        spans
     }
 }
