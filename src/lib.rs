@@ -15,6 +15,9 @@ mod engine;
 #[cfg(feature = "server")]
 pub mod server;
 
+#[cfg(feature = "server")]
+pub mod testing;
+
 #[cfg(feature = "client")]
 pub mod client;
 

@@ -1,16 +1,41 @@
 //! Broker logic: state machines that do no I/O and read no clock.
 //!
-//! A decision looks at applied plus pending state and returns the [`Fact`](crate::store::record::Fact)s to
-//! log. [`State::apply`] is the one path by which committed facts, live or replayed, become what readers
-//! see. Start with [`State`].
+//! A decision looks at applied plus pending state, and passes the [`Fact`]s that it makes to a [`Log`].
+//! [`State::apply`] is the one path by which committed facts, live or replayed, become what readers see.
+//! Start with [`State`], which is one shard's. The writer has a [`Pacer`] and a [`Schedule`].
 
 mod catalog;
+mod once;
 mod pacer;
+mod parked;
+mod progress;
 mod queue;
+mod rosters;
+mod rules;
+mod schedule;
 mod state;
 mod streams;
 
-pub use catalog::{Catalog, check_queue};
+pub use catalog::{Catalog, Need, OPERATOR, check_queue, within};
 pub use pacer::{FRAME_BYTES_MAX, Pace, Pacer, Waiting};
-pub use queue::Move;
-pub use state::{Audience, Changed, SETTINGS_SHARD, State};
+pub use rosters::{RosterKey, Rosters};
+pub use rules::{Now, Rules};
+pub use schedule::{Mark, Schedule};
+pub use state::{
+    Accepted, Ask, Audience, Backlog, Changed, Failure, Move, Pick, SETTINGS_SHARD, Sealed, Send, State,
+    Wanted,
+};
+
+use crate::store::{fact::Fact, record::Body};
+
+/// Takes the records of one decision, which commit together or not at all.
+pub type Log<'a> = &'a mut dyn FnMut(&Fact, Body);
+
+/// Given sizes in turn, says whether each is taken: every one is that starts within `bytes_max`.
+pub fn budget(bytes_max: usize) -> impl FnMut(usize) -> bool {
+    let mut end = 0;
+    move |size| {
+        end += size;
+        end - size < bytes_max
+    }
+}

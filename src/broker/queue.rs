@@ -1,9 +1,10 @@
-//! One queue: its offsets, and each group's progress in it.
+//! One queue: its offsets, its producers' streams, and each group's progress in it.
 
+use super::progress::{Progress, SavedProgress};
 use super::streams::{Stream, Streams};
 use crate::model::codec::encoded;
 use crate::model::{GroupId, Timestamp};
-use crate::store::index::{Entry, QueueIndex};
+use crate::store::index::QueueIndex;
 use std::collections::BTreeMap;
 
 #[derive(Debug, Default)]
@@ -13,24 +14,9 @@ pub struct Queue {
     next_offset: u64,
     last_stored_at: Timestamp,
     pub streams: Streams,
-    groups: BTreeMap<GroupId, Progress>,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Progress {
-    applied: Option<u64>,
-    /// The newest offset submitted, and how many submitted ones have yet to be applied.
-    latest: u64,
-    pending: u32,
-}
-
-/// How a request may change a group's progress.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Move {
-    /// Only if the group has none.
-    First,
-    Forward,
-    Anywhere,
+    /// How many parked messages are bound for it.
+    pub parked: u64,
+    pub groups: BTreeMap<GroupId, Box<Progress>>,
 }
 
 encoded! {
@@ -38,7 +24,7 @@ encoded! {
     pub struct SavedQueue {
         index: QueueIndex,
         streams: Vec<Stream>,
-        groups: Vec<(GroupId, u64)>,
+        groups: Vec<(GroupId, SavedProgress)>,
     }
 }
 
@@ -49,57 +35,21 @@ impl Queue {
     }
 
     /// Gives `count` messages their first offset and their store time.
+    #[inline]
     pub fn assign(&mut self, count: u32, now: Timestamp) -> (u64, Timestamp) {
         self.last_stored_at = self.last_stored_at.max(now);
         self.next_offset += u64::from(count);
         (self.next_offset - u64::from(count), self.last_stored_at)
     }
 
-    /// Returns whether the entry is news, as in a replay, rather than one that [`Self::assign`] foresaw.
-    pub fn apply_messages(&mut self, entry: Entry) -> bool {
-        self.index.push(entry);
-        let news = entry.first_offset == self.next_offset;
-        if news {
-            self.assign(entry.count, entry.stored_at);
-        }
-        news
-    }
-
-    pub fn progress(&self, group: GroupId) -> Option<u64> {
-        self.groups.get(&group)?.applied
-    }
-
-    /// Returns whether the group's progress changes, and so must be logged.
-    pub fn move_progress(&mut self, group: GroupId, offset: u64, how: Move) -> bool {
-        let changes = self.groups.get(&group).is_none_or(|progress| match how {
-            Move::First => false,
-            Move::Forward => offset > progress.latest,
-            Move::Anywhere => offset != progress.latest,
-        });
-        if changes {
-            let progress = self.groups.entry(group).or_default();
-            progress.latest = offset;
-            progress.pending += 1;
-        }
-        changes
-    }
-
-    pub fn apply_progress(&mut self, group: GroupId, offset: u64) {
-        let progress = self.groups.entry(group).or_default();
-        progress.applied = Some(offset);
-        progress.pending = progress.pending.saturating_sub(1);
-        if progress.pending == 0 {
-            progress.latest = offset;
-        }
-    }
-
-    pub fn remove_group(&mut self, group: GroupId) {
-        self.groups.remove(&group);
+    /// Starts to decide from the applied state.
+    pub fn open(&mut self) {
+        (self.next_offset, self.last_stored_at) = self.index.end();
     }
 
     /// The applied state.
     pub fn save(&self) -> SavedQueue {
-        let groups = self.groups.iter().filter_map(|(group, progress)| Some((*group, progress.applied?)));
+        let groups = self.groups.iter().filter_map(|(group, progress)| Some((*group, progress.save()?)));
         SavedQueue {
             index: self.index.clone(),
             streams: self.streams.save(self.end()),
@@ -107,16 +57,9 @@ impl Queue {
         }
     }
 
-    pub fn restore(saved: SavedQueue) -> Self {
-        let (next_offset, last_stored_at) = saved.index.end();
-        let mut queue = Self {
-            index: saved.index,
-            next_offset,
-            last_stored_at,
-            streams: Streams::restore(saved.streams),
-            groups: BTreeMap::new(),
-        };
-        saved.groups.into_iter().for_each(|(group, offset)| queue.apply_progress(group, offset));
-        queue
+    pub fn restore(SavedQueue { index, streams, groups }: SavedQueue, now: Timestamp) -> Self {
+        let groups =
+            groups.into_iter().map(|(group, saved)| (group, Progress::restore(saved).into())).collect();
+        Self { index, streams: Streams::restore(streams, now), groups, ..Self::default() }
     }
 }

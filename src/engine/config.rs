@@ -1,8 +1,9 @@
 //! A broker's settings, and how its memory is shared out.
 
-use super::ServerError;
+use super::{ClockOffset, ServerError};
+use crate::broker::Rules;
 use crate::model::FlushMode;
-use crate::model::limits::BATCH_BYTES_MAX;
+use crate::model::limits::{BATCH_BYTES_MAX, WAIT_MS_MAX, WAITS_MAX};
 use crate::store::disk::BLOCK_BYTES;
 use crate::store::log::SEGMENT_BYTES_MAX;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -11,6 +12,10 @@ use std::{path::PathBuf, time::Duration};
 const SHARDS_MAX: usize = 256;
 const MEMORY_BYTES_MIN: u64 = 64 << 20;
 const FLUSH_WINDOW_MAX: Duration = Duration::from_secs(1);
+const DELAY_LEVEL_SECONDS: [u64; 18] =
+    [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
+/// On its shard and in the writer's schedule.
+const PARKED_RECORD_BYTES: usize = 48;
 
 /// A broker's settings. Start from [`Config::new`].
 #[derive(Clone, Debug)]
@@ -33,6 +38,20 @@ pub struct Config {
     pub memory_bytes: u64,
     /// Added to every sync, to show how a slower disk would do. Default: none.
     pub sync_delay: Duration,
+    /// Whether each core's thread is kept on its CPU. Default: yes.
+    pub pinned: bool,
+    /// The wait of each delay level. Default: RocketMQ's 18, from 1 s to 2 h.
+    pub delay_levels: Vec<Duration>,
+    /// The wait before every retry in groups with no schedule of their own. Default: none, for the ladder.
+    pub retry_wait: Option<Duration>,
+    /// How long a transaction may stay undecided before a producer is asked about it. Default: 6 s.
+    pub transaction_timeout: Duration,
+    /// The time between such checks. Default: 60 s.
+    pub transaction_check_interval: Duration,
+    /// How many go unanswered before the transaction is rolled back. Default: 15.
+    pub transaction_checks_max: u32,
+    /// Moves the wall clock that the broker sees.
+    pub clock: ClockOffset,
 }
 
 impl Config {
@@ -48,6 +67,13 @@ impl Config {
             segment_bytes: 1 << 30,
             memory_bytes: 1 << 30,
             sync_delay: Duration::ZERO,
+            pinned: true,
+            delay_levels: DELAY_LEVEL_SECONDS.map(Duration::from_secs).into(),
+            retry_wait: None,
+            transaction_timeout: Duration::from_secs(6),
+            transaction_check_interval: Duration::from_secs(60),
+            transaction_checks_max: 15,
+            clock: ClockOffset::default(),
         }
     }
 
@@ -70,7 +96,38 @@ impl Config {
                 format!("must be at most {FLUSH_WINDOW_MAX:?}, not {:?}", self.flush_window),
             );
         }
-        Ok(())
+        if !(1..=WAITS_MAX).contains(&self.delay_levels.len()) {
+            return refuse(
+                "delay-levels",
+                format!("must have from 1 to {WAITS_MAX} levels, not {}", self.delay_levels.len()),
+            );
+        }
+        let waits = [
+            ("transaction-timeout", &self.transaction_timeout),
+            ("transaction-check-interval", &self.transaction_check_interval),
+        ];
+        let levels = self.delay_levels.iter().chain(&self.retry_wait).map(|wait| ("delay-levels", wait));
+        match levels.chain(waits).find(|(_, wait)| !(1..=WAIT_MS_MAX.into()).contains(&wait.as_millis())) {
+            Some((setting, wait)) => refuse(setting, format!("must be from 1 ms to a year, not {wait:?}")),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn rules(&self, shards: usize) -> Rules {
+        let (ms, share) = (
+            |wait: &Duration| wait.as_nanos().div_ceil(1_000_000) as u64,
+            self.memory_bytes as usize / shards,
+        );
+        Rules {
+            delay_levels_ms: self.delay_levels.iter().map(ms).collect(),
+            retry_wait_ms: self.retry_wait.as_ref().map(ms),
+            transaction_timeout_ms: ms(&self.transaction_timeout),
+            check_interval_ms: ms(&self.transaction_check_interval),
+            checks_max: self.transaction_checks_max,
+            transactions_max: share / 16 / 128,
+            streams_max: share / 32 / 256,
+            idempotency_keys_max: share / 16 / 48,
+        }
     }
 }
 
@@ -85,6 +142,8 @@ pub struct Sizes {
     pub submission: usize,
     /// For the whole broker: the newest frames.
     pub tail: usize,
+    /// For the whole broker: how many records producers may park.
+    pub parked: usize,
     /// For the whole broker: the log between checkpoints, and its records, whose index entries are in memory.
     pub generation: u64,
     pub generation_records: usize,
@@ -97,8 +156,7 @@ pub struct Sizes {
     pub disk_reads: usize,
     pub read_ahead: usize,
     pub index_pages: usize,
-    pub held_fetches: usize,
-    pub streams: usize,
+    pub held_requests: usize,
 }
 
 impl Sizes {
@@ -111,6 +169,7 @@ impl Sizes {
             batch: BATCH_BYTES_MAX.min(segment / 2),
             submission: (segment / 4).min(256 << 10),
             tail: memory / 4,
+            parked: memory / 2 / PARKED_RECORD_BYTES,
             generation: 256 << 20,
             generation_records: (memory / 16 / 128).min(256 << 10),
             // Each byte is held twice: as it arrived, and in its frame.
@@ -120,8 +179,14 @@ impl Sizes {
             disk_reads: share(32),
             read_ahead: share(16),
             index_pages: share(64),
-            held_fetches: (share(16) / 1024).max(8192),
-            streams: share(32) / 256,
+            held_requests: (share(16) / 1024).max(8192),
         }
+    }
+
+    /// What is left of the tail cache beside so many parked records. The first half of their limit is free.
+    pub fn tail_beside(&self, parked: usize) -> usize {
+        self.tail
+            .saturating_sub(parked.saturating_sub(self.parked / 2) * PARKED_RECORD_BYTES)
+            .max(self.tail / 8)
     }
 }

@@ -1,14 +1,15 @@
 //! Starting and stopping the cores' threads.
 
+use super::clock::Clock;
 use super::config::Sizes;
 use super::host::{self, Seat, Seating};
 use super::links::{self, SharedCounters};
 use super::{Config, ServerError, Shard, shard, writer};
-use crate::model::Timestamp;
 use crate::store::disk::Disk;
 use futures_channel::oneshot;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 use std::{rc::Rc, thread};
 
 /// Settings that have been checked against this machine.
@@ -35,8 +36,11 @@ pub struct Common {
     pub shards: usize,
     pub sizes: Sizes,
     pub disk: Arc<dyn Disk>,
-    pub started_at: Timestamp,
+    pub clock: Clock,
     pub counters: SharedCounters,
+    /// Written by the writer: how many parked records it is scanning, and how often the wall clock has jumped.
+    pub scheduled: AtomicUsize,
+    pub clock_steps: AtomicU64,
 }
 
 /// The running cores.
@@ -71,9 +75,10 @@ impl Engine {
     {
         let (shards, Plan { config, seating }) = (plan.shards(), plan);
         tracing::info!(shards, flush = %config.flush, pinned = seating.writer.cpu.is_some(), "starting");
-        let (sizes, started_at) = (Sizes::new(&config, shards), SystemTime::now().into());
+        let (sizes, clock) = (Sizes::new(&config, shards), Clock::new(config.clock.clone()));
+        let (counters, scheduled, clock_steps) = Default::default();
         let common =
-            Arc::new(Common { config, shards, sizes, disk, started_at, counters: SharedCounters::default() });
+            Arc::new(Common { config, shards, sizes, disk, clock, counters, scheduled, clock_steps });
         let (writer_links, shard_links) = links::connect(shards);
         let (opened, all_opened) = mpsc::channel();
         let mut engine = Self { threads: Vec::new(), stopper: Stopper::default() };
@@ -89,10 +94,7 @@ impl Engine {
                 drop(opened);
                 protocol(shard).await;
             };
-            let run = async move || {
-                shard::run(number, common, links, stop, serve).await;
-                Ok(())
-            };
+            let run = async move || Ok(shard::run(number, common, links, stop, serve).await?);
             engine.spawn(format!("shard-{number}"), seating.shards[number], run)?;
         }
         drop(opened);

@@ -131,6 +131,7 @@ impl Seating {
                 return Err(ServerError::Setting { setting: "cpus", problem });
             }
             Some(cpus) => cpus,
+            None if !config.pinned => &[][..],
             // Under a mere quota every container would pin to the same few CPUs.
             None if usable < allowed.len() => &[][..],
             None => allowed,

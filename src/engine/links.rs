@@ -4,7 +4,7 @@
 //! that shards take when they admit a request.
 
 use super::Shard;
-use crate::broker::Audience;
+use crate::broker::{Audience, Mark};
 use crate::model::LogCounters;
 use crate::store::index::Generation;
 use crate::store::log::Submission;
@@ -24,6 +24,11 @@ pub enum ToWriter {
     Saved {
         position: u64,
         state: Bytes,
+    },
+    /// Parked records to say are due when they are, and the positions of those no longer to.
+    Schedule {
+        marks: Vec<Mark>,
+        unmarks: Vec<u64>,
     },
     /// The shard has closed its connections. It still serves other shards.
     Drained,
@@ -49,6 +54,8 @@ pub enum ToShard {
     Advanced(u64),
     /// Everything up to the generation's end has been sent: seal it and save.
     Checkpoint(Generation),
+    /// The positions of parked records that are due, in order.
+    Due(Vec<u64>),
 }
 
 /// Work for another shard.

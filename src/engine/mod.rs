@@ -4,6 +4,7 @@
 //! on the data path, and talk in batches over the channels in [`links`]. A protocol gets a [`Shard`] and
 //! calls the [`operations`] on it.
 
+mod clock;
 mod config;
 mod cores;
 mod error;
@@ -14,9 +15,10 @@ mod operations;
 mod shard;
 mod writer;
 
+pub use clock::ClockOffset;
 pub use config::Config;
 pub use cores::{Engine, Plan, Stopper};
 pub use error::ServerError;
 pub use local::{Credit, Permit, Signal, timeout};
-pub use operations::Read;
-pub use shard::Shard;
+pub use operations::Membership;
+pub use shard::{Read, Shard};

@@ -6,6 +6,7 @@
 use super::Error;
 use bytes::{BufMut, Bytes, BytesMut};
 use smallvec::SmallVec;
+use std::ops::Range;
 
 /// Why bytes could not be decoded.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -242,6 +243,18 @@ impl<T: Decode> Decode for Option<T> {
     #[inline]
     fn decode(input: &mut Reader) -> Result<Self, Malformed> {
         input.read::<bool>()?.then(|| input.read()).transpose()
+    }
+}
+
+impl Encode for Range<u64> {
+    fn encode(&self, out: &mut impl Sink) {
+        (self.start, self.end).encode(out);
+    }
+}
+
+impl Decode for Range<u64> {
+    fn decode(input: &mut Reader) -> Result<Self, Malformed> {
+        Ok(input.read()?..input.read()?)
     }
 }
 

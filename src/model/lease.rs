@@ -109,10 +109,11 @@ encoded! {
     }
 
     /// Why a message was retried or became a dead letter.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
     #[serde(rename_all = "kebab-case")]
     pub enum Cause {
         /// Its consumer said so.
+        #[default]
         Failed = 0,
         /// Its lease ran out, or its consumer's connection ended.
         Lapsed = 1,

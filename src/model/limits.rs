@@ -48,6 +48,8 @@ pub const ERROR_BYTES_MAX: usize = 1024;
 pub const ORIGIN_BYTES_MAX: usize = 2 * NAME_BYTES_MAX + ERROR_BYTES_MAX + 64;
 /// The furthest ahead that a timer, a delay level or a retry is due: a leap year.
 pub const WAIT_MS_MAX: u64 = 366 * 24 * 3600 * 1000;
+/// The most messages in one transaction.
+pub const TRANSACTION_MESSAGES_MAX: usize = 1024;
 /// The most delay levels, and the most waits in a group's retry schedule.
 pub const WAITS_MAX: usize = 64;
 /// The longest that one lease or extension lasts: 12 hours.

@@ -15,7 +15,7 @@ mod native;
 mod replies;
 mod stall;
 
-pub use crate::engine::{Config, ServerError, Stopper};
+pub use crate::engine::{ClockOffset, Config, ServerError, Stopper};
 pub use crate::store::disk::SimulatedDisk;
 pub use crate::store::{Damage, StoreError};
 
@@ -87,12 +87,12 @@ impl Server {
     }
 
     /// Waits until the broker has been stopped, or has stopped because its disk failed.
-    pub fn wait(mut self) -> Result<(), ServerError> {
+    pub fn wait(&mut self) -> Result<(), ServerError> {
         self.engine.wait()
     }
 
     /// Stops cleanly, and waits for that.
-    pub fn stop(self) -> Result<(), ServerError> {
+    pub fn stop(mut self) -> Result<(), ServerError> {
         self.stopper().stop();
         self.wait()
     }

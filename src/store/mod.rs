@@ -5,6 +5,7 @@
 pub mod checkpoint;
 pub mod disk;
 mod error;
+pub mod fact;
 pub mod index;
 pub mod log;
 pub mod record;

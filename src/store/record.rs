@@ -1,15 +1,16 @@
-//! Records: the facts that the log holds.
+//! Records: how the log holds a fact and its messages.
 //!
 //! A record is a header and a body, checksummed apart: the shard that receives a batch checksums the
 //! body, and the queue's owner adds the header without touching the body again.
 
 use super::Damage;
+use super::fact::{Fact, KeyHashes, id_hash, key_hash};
 use crate::model::codec::{Encode, Reader, encoded};
-use crate::model::{Batch, GroupId, Name, QueueId, Sequence, Timestamp, Topic, TopicId};
+use crate::model::{Batch, tag_bit};
 use bytes::Bytes;
 
 /// A larger batch is split, so that a cold read of one message stays small.
-const BODY_BYTES_TARGET: usize = 64 << 10;
+pub const BODY_BYTES_TARGET: usize = 64 << 10;
 const PREFIX_BYTES: usize = 16;
 const CHECKSUM_BYTES: usize = 4;
 
@@ -21,36 +22,6 @@ encoded! {
         body_len: u32,
         body_checksum: u32,
     }
-
-    /// What a record states. Facts are absolute, so applying one needs no knowledge of how it came about.
-    #[derive(Clone, Debug, PartialEq, Eq)]
-    pub enum Fact {
-        /// The body holds these messages of one queue.
-        Messages(stamp: Stamp) = 1,
-        /// The group has consumed everything in the queue before `offset`.
-        Progress { group: GroupId, queue: QueueId, offset: u64 } = 2,
-        Setting(setting: Setting) = 3,
-    }
-
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct Stamp {
-        pub queue: QueueId,
-        pub first_offset: u64,
-        pub count: u32,
-        pub stored_at: Timestamp,
-        /// A bit for each tag in the body. It can rule a tag out, never confirm one.
-        pub tags: u64,
-        pub sequence: Sequence,
-    }
-
-    #[derive(Clone, Debug, PartialEq, Eq)]
-    pub enum Setting {
-        /// The topic exists, with this many queues.
-        Topic(topic: Topic) = 1,
-        TopicDeleted(id: TopicId) = 2,
-        Group { id: GroupId, name: Name } = 3,
-        GroupDeleted(id: GroupId) = 4,
-    }
 }
 
 /// A record's checksummed body.
@@ -59,22 +30,39 @@ pub struct Body {
     pub bytes: Bytes,
     pub count: u32,
     pub tags: u64,
+    pub keys: KeyHashes,
+    pub has_idempotency_key: bool,
     checksum: u32,
 }
 
 impl Body {
+    #[inline]
+    pub fn new(batch: Batch) -> Self {
+        let (mut tags, mut keys, mut has_idempotency_key, mut last_id) = (0, KeyHashes::new(), false, None);
+        for message in batch.iter() {
+            let id = id_hash(message.id);
+            if last_id.replace(id) != Some(id) {
+                keys.push(id);
+            }
+            if message.has_attributes() {
+                tags |= message.tag().map_or(0, tag_bit);
+                keys.extend(message.keys().map(key_hash));
+                has_idempotency_key |= message.idempotency_key().is_some();
+            }
+        }
+        if keys.len() > 1 {
+            keys.sort_unstable();
+            keys.dedup();
+        }
+        let (count, checksum) = (batch.count(), crc32fast::hash(batch.bytes()));
+        Self { bytes: batch.into_bytes(), count, tags, keys, has_idempotency_key, checksum }
+    }
+
     /// The bodies of the records that will hold `batch`.
+    #[inline]
     pub fn split(mut batch: Batch) -> impl Iterator<Item = Self> {
         std::iter::from_fn(move || {
-            let part = (batch.count() > 0).then(|| batch.split_front(u32::MAX, BODY_BYTES_TARGET))?;
-            let tags =
-                part.iter().filter_map(|message| message.tag()).fold(0, |tags, tag| tags | tag_bit(tag));
-            Some(Self {
-                count: part.count(),
-                tags,
-                checksum: crc32fast::hash(part.bytes()),
-                bytes: part.into_bytes(),
-            })
+            (batch.count() > 0).then(|| Self::new(batch.split_front(u32::MAX, BODY_BYTES_TARGET)))
         })
     }
 
@@ -92,8 +80,11 @@ impl Body {
     }
 }
 
-fn tag_bit(tag: &str) -> u64 {
-    1 << (crc32fast::hash(tag.as_bytes()) % u64::BITS)
+/// Where a record is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Spot {
+    pub position: u64,
+    pub size: u32,
 }
 
 /// A record, read in place.
@@ -165,7 +156,8 @@ impl Records {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{BatchBuilder, Message, MessageId};
+    use crate::model::{BatchBuilder, GroupId, Message, MessageId, Timestamp};
+    use crate::store::fact::Setting;
 
     fn batch(count: usize, message: &Message) -> Batch {
         let mut builder = BatchBuilder::default();

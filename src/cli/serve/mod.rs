@@ -3,8 +3,9 @@
 mod settings;
 
 use super::output;
-use crate::server::Server;
-use anyhow::Result;
+use crate::server::{Config, Server};
+use crate::testing;
+use anyhow::{Result, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use settings::Settings;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -18,26 +19,46 @@ pub struct Serve {
     /// A TOML file with any of the settings above, named as their flags. Flags win
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Run a small throwaway broker for tests: a free port, data that is removed at the end, retries after 10 ms
+    #[arg(long)]
+    dev: bool,
 }
 
 impl Serve {
     pub fn run(self) -> Result<()> {
         let from_file = self.config.as_deref().map(Settings::read).transpose()?.unwrap_or_default();
         raise_open_files_limit();
-        let server = Server::start(self.settings.over(from_file))?;
-        // Only now: until it is ready, a broker has nothing to drain and a signal may simply end it.
-        let (mut signals, stopper) = (Signals::new([SIGINT, SIGTERM])?, server.stopper());
-        thread::Builder::new().name("signals".into()).spawn(move || {
-            let mut signals = signals.forever();
-            signals.next();
-            tracing::info!("stopping; a second signal ends the broker at once");
-            stopper.stop();
-            signals.next().map(low_level::emulate_default_handler)
-        })?;
-        // A broker whose stdout is closed can still serve.
-        _ = output::line(format_args!("ringmq ready native={}", server.addr()));
-        Ok(server.wait()?)
+        let (settings, keeps_data) =
+            ([from_file, self.settings], |settings: &Settings| settings.names_data_dir());
+        ensure!(
+            !self.dev || !settings.iter().any(keeps_data),
+            "--dev keeps no data, so it takes no data directory"
+        );
+        let configure =
+            |config: &mut Config| settings.into_iter().for_each(|settings| settings.apply(config));
+        if self.dev {
+            return serve(testing::Broker::start_with(configure)?.server());
+        }
+        let mut config = Config::new("./ringmq-data");
+        configure(&mut config);
+        serve(&mut Server::start(config)?)
     }
+}
+
+/// Says that the broker is ready, and waits until it stops.
+fn serve(server: &mut Server) -> Result<()> {
+    // Only now: until it is ready, a broker has nothing to drain and a signal may simply end it.
+    let (mut signals, stopper) = (Signals::new([SIGINT, SIGTERM])?, server.stopper());
+    thread::Builder::new().name("signals".into()).spawn(move || {
+        let mut signals = signals.forever();
+        signals.next();
+        tracing::info!("stopping; a second signal ends the broker at once");
+        stopper.stop();
+        signals.next().map(low_level::emulate_default_handler)
+    })?;
+    // A broker whose stdout is closed can still serve.
+    _ = output::line(format_args!("ringmq ready native={}", server.addr()));
+    Ok(server.wait()?)
 }
 
 /// The usual soft limit of 1,024 descriptors would cap the connections.

@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, de};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
-use std::{fmt::Display, fs::File, io::Read, str::FromStr};
+use std::{fmt::Display, fs::File, io::Read, str::FromStr, time::Duration};
 
 const FILE_BYTES_MAX: u64 = 1 << 20;
 /// The most that the kernel's affinity mask is asked about.
@@ -57,6 +57,23 @@ pub struct Settings {
     #[arg(long, value_name = "TIME")]
     #[serde(deserialize_with = "as_a_flag")]
     sync_delay: Option<humantime::Duration>,
+    /// The wait of each delay level, from level 1
+    /// [default: 1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h]
+    #[arg(long, value_name = "TIMES")]
+    #[serde(deserialize_with = "as_a_flag")]
+    delay_levels: Option<Levels>,
+    /// How long a transaction stays undecided before a producer is asked about it [default: 6s]
+    #[arg(long, value_name = "TIME")]
+    #[serde(deserialize_with = "as_a_flag")]
+    transaction_timeout: Option<humantime::Duration>,
+    /// The time between such checks [default: 60s]
+    #[arg(long, value_name = "TIME")]
+    #[serde(deserialize_with = "as_a_flag")]
+    transaction_check_interval: Option<humantime::Duration>,
+    /// How many checks go unanswered before the transaction is rolled back [default: 15]
+    #[arg(long, value_name = "N")]
+    #[serde(deserialize_with = "as_a_flag")]
+    transaction_checks: Option<u32>,
 }
 
 impl Settings {
@@ -76,23 +93,28 @@ impl Settings {
         })
     }
 
-    /// These settings, then those of `file`, then the defaults.
-    pub fn over(self, file: Self) -> Config {
-        let default = Config::new(self.data_dir.or(file.data_dir).unwrap_or_else(|| "./ringmq-data".into()));
-        Config {
-            listen: self.listen.or(file.listen).map_or(default.listen, |address| address.0),
-            flush: self.flush.or(file.flush).unwrap_or(default.flush),
-            flush_window: self.flush_window.or(file.flush_window).map_or(default.flush_window, Into::into),
-            shards: self.shards.or(file.shards),
-            cpus: self.cpus.or(file.cpus).map(|cpus| cpus.0),
-            segment_bytes: self
-                .segment_size
-                .or(file.segment_size)
-                .map_or(default.segment_bytes, |size| size.0),
-            memory_bytes: self.memory.or(file.memory).map_or(default.memory_bytes, |size| size.0),
-            sync_delay: self.sync_delay.or(file.sync_delay).map_or(default.sync_delay, Into::into),
-            ..default
+    pub fn names_data_dir(&self) -> bool {
+        self.data_dir.is_some()
+    }
+
+    /// Puts those that are given in place of `config`'s own.
+    pub fn apply(self, config: &mut Config) {
+        fn set<T>(setting: &mut T, given: Option<impl Into<T>>) {
+            given.into_iter().for_each(|given| *setting = given.into());
         }
+        set(&mut config.data_dir, self.data_dir);
+        set(&mut config.listen, self.listen.map(|address| address.0));
+        set(&mut config.flush, self.flush);
+        set(&mut config.flush_window, self.flush_window);
+        set(&mut config.shards, self.shards);
+        set(&mut config.cpus, self.cpus.map(|cpus| cpus.0));
+        set(&mut config.segment_bytes, self.segment_size.map(|size| size.0));
+        set(&mut config.memory_bytes, self.memory.map(|size| size.0));
+        set(&mut config.sync_delay, self.sync_delay);
+        set(&mut config.delay_levels, self.delay_levels.map(|levels| levels.0));
+        set(&mut config.transaction_timeout, self.transaction_timeout);
+        set(&mut config.transaction_check_interval, self.transaction_check_interval);
+        set(&mut config.transaction_checks_max, self.transaction_checks);
     }
 }
 
@@ -119,6 +141,22 @@ impl FromStr for Address {
             .to_socket_addrs()
             .map_err(|cause| format!("{cause}; give HOST:PORT, such as 0.0.0.0:7600"))?;
         found.min_by_key(SocketAddr::is_ipv6).map(Self).ok_or_else(|| "the host has no address".into())
+    }
+}
+
+/// Times, with spaces or commas between.
+#[derive(Clone, Debug)]
+struct Levels(Vec<Duration>);
+
+impl FromStr for Levels {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = |level| {
+            humantime::parse_duration(level).map_err(|cause| format!("{level:?} is not a time: {cause}"))
+        };
+        let levels = text.split(|it: char| it == ',' || it.is_whitespace()).filter(|level| !level.is_empty());
+        levels.map(parse).collect::<Result<_, _>>().map(Self)
     }
 }
 
@@ -149,7 +187,6 @@ impl FromStr for Cpus {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::time::Duration;
 
     #[test]
     fn cpu_lists_parse() {
@@ -162,7 +199,9 @@ mod tests {
     #[test]
     fn flags_win_over_the_file_and_the_file_over_defaults() {
         let file = "flush = ' Sync'\nshards = 5\ncpus = [0, '2-3']\nmemory = 67108864\nflush-window = '2ms'";
-        let config = Settings { shards: Some(2), ..Settings::default() }.over(toml::from_str(file).unwrap());
+        let mut config = Config::new("");
+        toml::from_str::<Settings>(file).unwrap().apply(&mut config);
+        Settings { shards: Some(2), ..Settings::default() }.apply(&mut config);
         assert_eq!(
             (config.flush, config.shards, config.cpus),
             (FlushMode::Sync, Some(2), Some(vec![0, 2, 3]))

@@ -1,112 +1,191 @@
-//! Groups and their progress.
+//! Groups: their settings, and their places in queues.
 
 use super::queues_of;
-use crate::broker::{Move, check_queue};
+use crate::broker::{Backlog, Move, Need, OPERATOR, SETTINGS_SHARD, check_queue};
 use crate::engine::Shard;
+use crate::engine::shard::Awaited;
 use crate::model::{
-    GroupId, GroupQueue, GroupStatus, Name, QueueId, QueueOffset, Result, Start, Subscription, Topic,
+    GroupChange, GroupId, GroupQueue, GroupSettings, GroupStatus, GroupTopic, MemberId, Name, QueueId,
+    QueueOffset, Result, Start, Subscription, Topic,
 };
-use crate::store::record::Setting;
-use std::{collections::BTreeSet, rc::Rc};
+use crate::store::fact::Group;
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
 
 impl Shard {
     /// Every group's name, sorted.
     pub fn groups(&self) -> Vec<Name> {
-        let mut names: Vec<_> = self.state.borrow().catalog().groups().cloned().collect();
+        let mut names: Vec<_> =
+            self.state.borrow().catalog().groups().map(|group| group.name.clone()).collect();
         names.sort_unstable();
         names
     }
 
+    pub async fn configure_group(
+        self: &Rc<Self>,
+        name: Name,
+        create: bool,
+        changes: Vec<GroupChange>,
+    ) -> Result<GroupSettings> {
+        if !changes.is_empty() || self.group(&name).is_err() {
+            let name = name.clone();
+            self.change_settings(move |catalog| catalog.configure_group(name, create, changes)).await?;
+        }
+        Ok(self.group(&name)?.settings.clone())
+    }
+
     /// Creates the group if need be, and places it at `start` if it has never read the topic.
     pub async fn subscribe(self: &Rc<Self>, name: Name, topic: &Topic, start: Start) -> Result<Subscription> {
-        if self.group(&name).is_err() {
-            let name = name.clone();
-            self.change_setting(move |catalog| catalog.create_group(name)).await?;
-        }
-        let group = self.group(&name)?;
-        let resumed = self.progress(group, topic).await?.iter().any(Option::is_some);
+        self.configure_group(name.clone(), true, Vec::new()).await?;
+        let group = self.listing(&name, topic).await?;
+        let resumed = self.places(group, topic).await?.iter().any(Option::is_some);
         // A queue that was added after the group began is read whole, wherever the group began.
         let starts = self.seek(topic, if resumed { Start::Beginning } else { start }).await?;
-        self.move_group(group, queues_of(topic).zip(starts), Move::First).await?;
-        let offsets = (0..)
-            .zip(self.progress(group, topic).await?)
-            .map(|(queue, offset)| QueueOffset { queue, offset: offset.unwrap_or_default(), resets: 0 })
-            .collect();
-        Ok(Subscription { resumed, offsets })
+        self.move_group(group, queues_of(topic).zip(starts.into_iter().map(|offset| (offset, Move::First))))
+            .await?;
+        let places = (0..).zip(self.places(group, topic).await?);
+        let offsets =
+            places.map(|(queue, place)| place.unwrap_or(QueueOffset { queue, ..QueueOffset::default() }));
+        Ok(Subscription { resumed, offsets: offsets.collect() })
     }
 
-    /// Moves the group forward, never back.
-    pub async fn commit(self: &Rc<Self>, group: &Name, topic: &Topic, offsets: &[QueueOffset]) -> Result<()> {
-        let checked = offsets.iter().map(|it| Ok((check_queue(topic, it.queue)?, it.offset)));
+    /// Moves the group forward, never back, in the queues where `member` is not fenced.
+    pub async fn commit(
+        self: &Rc<Self>,
+        group: &Name,
+        topic: &Topic,
+        member: MemberId,
+        offsets: &[QueueOffset],
+    ) -> Result<()> {
+        let checked = offsets.iter().map(|&QueueOffset { queue, offset, resets }| {
+            Ok((check_queue(topic, queue)?, (offset, Move::Forward { member, resets })))
+        });
         // Only a queue's last offset counts, so that one request logs at most one record for each.
-        let offsets = checked.collect::<Result<std::collections::BTreeMap<_, _>>>()?;
-        let group = self.group(group)?;
-        // Ends only grow, so once every offset has passed, no queue can refuse after another has logged.
-        let check = async |owner: &Self, queue, offset| owner.state.borrow().check_offset(queue, offset);
-        self.on_owners(offsets.iter().map(|(queue, offset)| (*queue, *offset)), false, check).await?;
-        self.move_group(group, offsets.into_iter(), Move::Forward).await
+        let moves = checked.collect::<Result<BTreeMap<_, _>>>()?;
+        let group = self.listing(group, topic).await?;
+        // Ends only grow, so once every offset has passed, none is refused after another has been logged.
+        let check = async |owner: Rc<Self>, share: Vec<(QueueId, (u64, Move))>| {
+            share
+                .into_iter()
+                .map(|(queue, (offset, _))| owner.state.borrow().check_offset(queue, offset))
+                .collect()
+        };
+        self.on_owners(moves.clone(), check).await?;
+        self.move_group(group, moves).await
     }
 
+    /// Ends the group's leases on the topic, and has its offset consumers go on from `start`.
     pub async fn reset_group(self: &Rc<Self>, group: &Name, topic: &Topic, start: Start) -> Result<Vec<u64>> {
-        let (group, offsets) = (self.group(group)?, self.seek(topic, start).await?);
-        self.move_group(group, queues_of(topic).zip(offsets.iter().copied()), Move::Anywhere).await?;
-        Ok(offsets)
+        let (key, offsets) = ((self.listing(group, topic).await?, topic.id), self.seek(topic, start).await?);
+        self.move_group(key.0, queues_of(topic).zip(offsets.iter().map(|offset| (*offset, Move::Reset))))
+            .await?;
+        let renew = async move |shard: Rc<Self>| {
+            shard.state.borrow_mut().rosters.renew(key);
+            shard.held.release(&Awaited::Roster(key));
+            Ok(offsets)
+        };
+        self.ask(SETTINGS_SHARD, renew).await
     }
 
     pub async fn delete_group(self: &Rc<Self>, name: Name) -> Result<()> {
-        self.change_setting(move |catalog| Ok(Some(Setting::GroupDeleted(catalog.group(&name)?)))).await
+        self.change_settings(move |catalog| catalog.delete_group(&name)).await
     }
 
     pub async fn describe_group(self: &Rc<Self>, name: Name) -> Result<GroupStatus> {
         let group = self.group(&name)?;
-        let read = move |shard: &Self| {
-            BTreeSet::from_iter(shard.state.borrow().progress_of(group).map(|it| it.0.topic))
+        let (id, mut topics, mut queues) = (group.id, Vec::new(), Vec::new());
+        let describe =
+            async move |shard: Rc<Self>| Ok(shard.state.borrow().rosters.describe(id, shard.now().steady));
+        let mut rosters: HashMap<_, _> = self.ask(SETTINGS_SHARD, describe).await?.into_iter().collect();
+        let (read, retry_topic, dead_letter_topics) = {
+            let state = self.state.borrow();
+            let listed = group.topics.iter().filter_map(|(name, _)| state.catalog().topic(name).ok());
+            let all = listed.chain(rosters.keys().filter_map(|id| state.catalog().topic_by_id(*id).ok()));
+            let read = BTreeMap::from_iter(all.map(|topic| (topic.name.clone(), topic.clone())));
+            (read, state.catalog().retry_topic(&group).cloned(), state.catalog().dead_letter_topics(&group))
         };
-        let ids: BTreeSet<_> = self.on_every_shard(read).await?.into_iter().flatten().collect();
-        let topic = |id| self.state.borrow().catalog().topic_by_id(id).ok().cloned();
-        let mut topics: Vec<_> = ids.into_iter().filter_map(topic).collect();
-        topics.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        let retries = self.backlogs(id, retry_topic.iter().flat_map(queues_of)).await?;
+        for (name, topic) in read {
+            let (filter, [members, refused]) =
+                (group.filter(&name), rosters.remove(&topic.id).unwrap_or_default());
+            // A topic that is not listed has only broadcast members, which owe nothing.
+            let backlogs = self.backlogs(id, queues_of(&topic).filter(|_| filter.is_some())).await?;
+            queues.extend((0..).zip(backlogs).map(
+                |(queue, Backlog { watermark, end, unfinished, leased, .. })| GroupQueue {
+                    topic: name.clone(),
+                    queue,
+                    offset: watermark,
+                    end,
+                    lag: unfinished,
+                    leased,
+                },
+            ));
+            let own = group
+                .retry_queues(&name)
+                .into_iter()
+                .flatten()
+                .filter_map(|index| retries.get(index as usize));
+            let retrying = own.map(|backlog| backlog.parked + backlog.unfinished).sum();
+            topics.push(GroupTopic {
+                filter: filter.cloned().unwrap_or_default(),
+                topic: name,
+                members,
+                refused,
+                retrying,
+            });
+        }
+        let dead_letters = self.backlogs(OPERATOR, dead_letter_topics.iter().flat_map(queues_of)).await?;
+        let dead_letters = dead_letters.iter().map(|backlog| backlog.unfinished).sum();
+        Ok(GroupStatus { name, settings: group.settings.clone(), topics, queues, dead_letters })
+    }
 
-        let all = topics.iter().flat_map(|topic| queues_of(topic).map(|queue| (queue, topic.name.clone())));
-        let describe = async move |owner: &Self, queue: QueueId, topic| {
-            let state = owner.state.borrow();
-            let offset = state.progress(group, queue).unwrap_or_default();
-            Ok(GroupQueue {
-                topic,
-                queue: queue.index,
-                offset,
-                end: state.end(queue),
-                lag: state.end(queue) - offset,
-                leased: 0,
-            })
-        };
-        Ok(GroupStatus {
-            name,
-            settings: Default::default(),
-            topics: vec![],
-            dead_letters: 0,
-            queues: self.on_owners(all, false, describe).await?,
+    pub(super) fn group(&self, name: &Name) -> Result<Rc<Group>> {
+        self.state.borrow().catalog().group(name).cloned()
+    }
+
+    /// The group's id, once it lists the topic as one that it reads.
+    async fn listing(self: &Rc<Self>, group: &Name, topic: &Topic) -> Result<GroupId> {
+        let group = self.group(group)?;
+        if group.filter(&topic.name).is_none() {
+            let need = Need::Listing { group: group.id, topic: topic.name.clone() };
+            self.change_settings(move |catalog| catalog.provide(need)).await?;
+        }
+        Ok(group.id)
+    }
+
+    pub(super) async fn places(
+        self: &Rc<Self>,
+        group: GroupId,
+        topic: &Topic,
+    ) -> Result<Vec<Option<QueueOffset>>> {
+        self.of_each_queue(queues_of(topic), async move |owner, queue| {
+            Ok(owner.state.borrow().place(group, queue))
         })
+        .await
     }
 
-    fn group(&self, name: &Name) -> Result<GroupId> {
-        self.state.borrow().catalog().group(name)
-    }
-
-    async fn progress(self: &Rc<Self>, group: GroupId, topic: &Topic) -> Result<Vec<Option<u64>>> {
-        self.of_each_queue(topic, async move |owner, queue| Ok(owner.state.borrow().progress(group, queue)))
+    async fn backlogs(
+        self: &Rc<Self>,
+        group: GroupId,
+        queues: impl Iterator<Item = QueueId>,
+    ) -> Result<Vec<Backlog>> {
+        self.of_each_queue(queues, async move |owner, queue| Ok(owner.state.borrow().backlog(group, queue)))
             .await
     }
 
+    /// Makes every move that is not refused, and waits for their commit.
     async fn move_group(
         self: &Rc<Self>,
         group: GroupId,
-        offsets: impl Iterator<Item = (QueueId, u64)>,
-        how: Move,
+        moves: impl IntoIterator<Item = (QueueId, (u64, Move))>,
     ) -> Result<()> {
-        let work = async move |owner: &Self, queue, offset| {
-            owner.decide_one(|state| state.move_progress(group, queue, offset, how))
+        let work = async move |owner: Rc<Self>, share: Vec<(QueueId, (u64, Move))>| {
+            let one = |(queue, (offset, how))| {
+                owner.decide(|state, log| state.move_group(group, queue, offset, how, log))
+            };
+            let results = share.into_iter().map(one).collect();
+            owner.committed().await.map(|()| results)
         };
-        self.on_owners(offsets, true, work).await.map(drop)
+        self.on_owners(moves, work).await?.into_iter().collect()
     }
 }

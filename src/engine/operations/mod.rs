@@ -1,42 +1,61 @@
 //! What a broker can be asked to do. Every protocol calls these, on whichever shard holds its connection.
 
+mod dead_letters;
 mod groups;
+mod leases;
+mod lookup;
+mod members;
 mod messages;
 mod topics;
+mod transactions;
 
-pub use super::shard::Read;
+pub use members::Membership;
 
 use super::Shard;
-use crate::broker::{Catalog, SETTINGS_SHARD};
-use crate::model::{BrokerStatus, QueueId, Result, Topic};
-use crate::store::record::Setting;
+use crate::broker::{Catalog, Rosters, SETTINGS_SHARD};
+use crate::model::{BrokerStatus, Error, ParkedCounts, QueueId, Result, Topic};
+use crate::store::fact::Setting;
 use futures_util::future::try_join_all;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 
 impl Shard {
-    pub fn status(&self) -> BrokerStatus {
-        BrokerStatus {
+    pub async fn status(self: &Rc<Self>) -> Result<BrokerStatus> {
+        let counts = self.on_every_shard(async |shard| Ok(shard.state.borrow().parked_counts())).await?;
+        let sum = |mut all: ParkedCounts, one: ParkedCounts| {
+            all.levels.iter_mut().zip(one.levels).for_each(|(all, one)| all.messages += one.messages);
+            let (timers, retries) = (all.timers + one.timers, all.retries + one.retries);
+            ParkedCounts { timers, retries, transactions: all.transactions + one.transactions, ..all }
+        };
+        Ok(BrokerStatus {
             version: env!("CARGO_PKG_VERSION").into(),
-            started_at: self.common.started_at,
+            started_at: self.common.clock.started_at(),
             flush: self.common.config.flush,
             shards: self.common.shards as u32,
             log: self.common.counters.get(),
-            parked: Default::default(),
-            clock_steps: 0,
-        }
+            parked: counts.into_iter().reduce(sum).unwrap_or_default(),
+            clock_steps: self.common.clock_steps.load(Relaxed),
+        })
     }
 
-    /// Logs the setting that `decide` picks, and waits until every shard has applied it.
-    async fn change_setting(
+    /// Logs the settings that `decide` picks, and waits until every shard has applied them.
+    pub(super) async fn change_settings<S: IntoIterator<Item = Setting>>(
         self: &Rc<Self>,
-        decide: impl FnOnce(&Catalog) -> Result<Option<Setting>> + Send + 'static,
+        decide: impl FnOnce(&Catalog) -> Result<S> + Send + 'static,
     ) -> Result<()> {
+        self.change_with_rosters(|catalog, _| Ok((decide(catalog)?, ()))).await
+    }
+
+    async fn change_with_rosters<S: IntoIterator<Item = Setting>, T: Send + 'static>(
+        self: &Rc<Self>,
+        decide: impl FnOnce(&Catalog, &mut Rosters) -> Result<(S, T)> + Send + 'static,
+    ) -> Result<T> {
         let change = async move |shard: Rc<Self>| {
-            let decided = shard.decide_one(|state| state.change_setting(decide));
+            let decided = shard.decide(|state, log| state.change_settings(decide, log));
             // A refusal waits too: it may rest on a setting that is still pending.
             shard.committed().await?;
             // A shard catches up with its caller's catalog before it answers anything.
-            shard.on_every_shard(|_| ()).await?;
+            shard.on_every_shard(async |_| Ok(())).await?;
             decided
         };
         self.ask(SETTINGS_SHARD, change).await
@@ -44,53 +63,51 @@ impl Shard {
 
     async fn on_every_shard<T: Send + 'static>(
         self: &Rc<Self>,
-        look: impl FnOnce(&Self) -> T + Copy + Send + 'static,
+        work: impl AsyncFnOnce(Rc<Self>) -> Result<T> + Clone + Send + 'static,
     ) -> Result<Vec<T>> {
-        try_join_all((0..self.common.shards).map(|on| self.ask(on, async move |shard| Ok(look(&shard)))))
-            .await
+        try_join_all((0..self.common.shards).map(|on| self.ask(on, work.clone()))).await
     }
 
-    /// Gives each owner its share of `items`, and returns the results in the items' order. With
-    /// `then_commit`, waits for what the work logged.
+    /// Gives each owner its share of `items`, for a result each, and returns those in the items' order.
     async fn on_owners<I: Send + 'static, T: Send + 'static>(
         self: &Rc<Self>,
-        items: impl Iterator<Item = (QueueId, I)>,
-        then_commit: bool,
-        work: impl AsyncFn(&Self, QueueId, I) -> Result<T> + Copy + Send + 'static,
+        items: impl IntoIterator<Item = (QueueId, I)>,
+        work: impl AsyncFnOnce(Rc<Self>, Vec<(QueueId, I)>) -> Result<Vec<T>> + Copy + Send + 'static,
     ) -> Result<Vec<T>> {
-        let mut shares: Vec<Vec<_>> = (0..self.common.shards).map(|_| Vec::new()).collect();
+        let mut shares: Vec<(Vec<_>, Vec<_>)> = (0..self.common.shards).map(|_| Default::default()).collect();
         items
+            .into_iter()
             .enumerate()
-            .for_each(|(place, (queue, item))| shares[self.owner(queue)].push((place, queue, item)));
-        let asks =
-            shares.into_iter().enumerate().filter(|(_, share)| !share.is_empty()).map(|(owner, share)| {
-                self.ask(owner, async move |shard| {
-                    let mut results = Vec::with_capacity(share.len());
-                    for (place, queue, item) in share {
-                        results.push((place, work(&shard, queue, item).await?));
-                    }
-                    if then_commit {
-                        shard.committed().await?;
-                    }
-                    Ok(results)
-                })
-            });
+            .for_each(|(place, item)| shares[self.owner(item.0)].extend([(place, item)]));
+        let asks = shares.into_iter().enumerate().filter(|(_, (places, _))| !places.is_empty());
+        let asks = asks.map(async |(owner, (places, share))| {
+            Ok::<_, Error>(
+                places.into_iter().zip(self.ask(owner, async move |shard| work(shard, share).await).await?),
+            )
+        });
         let mut results: Vec<_> = try_join_all(asks).await?.into_iter().flatten().collect();
         results.sort_by_key(|(place, _)| *place);
         Ok(results.into_iter().map(|(_, result)| result).collect())
     }
 
-    /// Reads something of each of the topic's queues, in order.
+    /// Reads something of each queue, in order.
     async fn of_each_queue<T: Send + 'static>(
         self: &Rc<Self>,
-        topic: &Topic,
+        queues: impl IntoIterator<Item = QueueId>,
         look: impl AsyncFn(&Self, QueueId) -> Result<T> + Copy + Send + 'static,
     ) -> Result<Vec<T>> {
-        let queues = queues_of(topic).map(|queue| (queue, ()));
-        self.on_owners(queues, false, async move |shard, queue, ()| look(shard, queue).await).await
+        let look_at_all = async move |shard: Rc<Self>, share: Vec<(QueueId, ())>| {
+            let mut results = Vec::with_capacity(share.len());
+            for (queue, ()) in share {
+                results.push(look(&shard, queue).await?);
+            }
+            Ok(results)
+        };
+        self.on_owners(queues.into_iter().map(|queue| (queue, ())), look_at_all).await
     }
 }
 
-fn queues_of(topic: &Topic) -> impl Iterator<Item = QueueId> {
-    (0..topic.queues).map(|index| QueueId { topic: topic.id, index })
+fn queues_of(topic: &Topic) -> impl Iterator<Item = QueueId> + use<> {
+    let Topic { id, queues, .. } = *topic;
+    (0..queues).map(move |index| QueueId { topic: id, index })
 }

@@ -1,8 +1,9 @@
 //! Creating, listing, growing and deleting topics.
 
+use super::queues_of;
 use crate::engine::Shard;
-use crate::model::{Name, QueueRange, Result, Start, Topic, TopicId, TopicStatus};
-use crate::store::record::Setting;
+use crate::model::{Name, QueueRange, Result, Start, Topic, TopicChange, TopicId, TopicStatus};
+use crate::store::fact::Setting;
 use std::rc::Rc;
 
 const QUEUES_DEFAULT: u32 = 8;
@@ -29,19 +30,25 @@ impl Shard {
         if !exist_ok || self.topic(&name).is_err() {
             let queues = if queues == 0 { QUEUES_DEFAULT.max(self.common.shards as u32) } else { queues };
             let name = name.clone();
-            self.change_setting(move |catalog| catalog.create_topic(name, queues, exist_ok)).await?;
+            self.change_settings(move |catalog| catalog.create_topic(name, queues, exist_ok)).await?;
         }
         self.topic(&name)
     }
 
     pub async fn grow_topic(self: &Rc<Self>, name: Name, queues: u32) -> Result<Topic> {
         let grown = name.clone();
-        self.change_setting(move |catalog| catalog.grow_topic(&grown, queues)).await?;
+        self.change_settings(move |catalog| catalog.grow_topic(&grown, queues)).await?;
+        self.topic(&name)
+    }
+
+    pub async fn configure_topic(self: &Rc<Self>, name: Name, changes: Vec<TopicChange>) -> Result<Topic> {
+        let changed = name.clone();
+        self.change_settings(move |catalog| catalog.configure_topic(&changed, &changes)).await?;
         self.topic(&name)
     }
 
     pub async fn delete_topic(self: &Rc<Self>, name: Name) -> Result<()> {
-        self.change_setting(move |catalog| Ok(Some(Setting::TopicDeleted(catalog.topic(&name)?.id)))).await
+        self.change_settings(move |catalog| Ok(Some(Setting::TopicDeleted(catalog.topic(&name)?.id)))).await
     }
 
     pub async fn describe_topic(self: &Rc<Self>, name: &Name) -> Result<TopicStatus> {
@@ -50,6 +57,6 @@ impl Shard {
             let start = owner.offset_of(queue, Start::Beginning).await?;
             Ok(QueueRange { start, end: owner.offset_of(queue, Start::End).await? })
         };
-        Ok(TopicStatus { ranges: self.of_each_queue(&topic, range).await?, topic })
+        Ok(TopicStatus { ranges: self.of_each_queue(queues_of(&topic), range).await?, topic })
     }
 }

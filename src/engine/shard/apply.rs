@@ -1,58 +1,102 @@
 //! What a shard does with the writer's stream: the same in a replay as live.
 
-use super::{Phase, Shard};
-use crate::broker::Changed;
+use super::{Awaited, Phase, Shard, Trigger};
+use crate::broker::{Changed, Sealed, Wanted};
 use crate::engine::links::{ToShard, ToWriter};
-use crate::store::index::Generation;
-use crate::store::record::Records;
+use crate::store::Result;
+use crate::store::checkpoint::Checkpoint;
+use crate::store::index::{Generation, RunId};
+use crate::store::record::{Records, Spot};
+use futures_lite::FutureExt;
+use futures_util::future::try_join_all;
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 
 impl Shard {
-    pub(super) fn heed(self: &Rc<Self>, notice: ToShard) {
+    pub(super) async fn heed(self: &Rc<Self>, notice: ToShard) -> Result<()> {
         match notice {
-            ToShard::Restore(checkpoint) => {
-                self.state.borrow_mut().restore(&checkpoint.parts);
-                self.archive.restore(&checkpoint.generations);
-                self.segment.set(checkpoint.tip.segment);
+            ToShard::Restore(checkpoint) => self.restore(&checkpoint).await?,
+            ToShard::Open => {
+                self.state.borrow_mut().open(self.common.clock.now().steady);
+                self.enter(Phase::Serving);
             }
-            ToShard::Open => self.enter(Phase::Serving),
             ToShard::Committed { records, own } => {
                 self.apply(&records);
-                if own {
-                    self.log.advance_to(records.position);
+                if self.phase.get() != Phase::Replaying {
+                    self.trim_tail(records.position);
+                    let position = records.position;
                     self.log.keep(records);
-                    self.finish_oldest_submission();
+                    own.then(|| self.finish_oldest_submission(position));
                 }
             }
-            ToShard::Advanced(position) => self.log.advance_to(position),
+            ToShard::Advanced(position) => self.trim_tail(position),
             ToShard::Checkpoint(generation) => self.checkpoint(generation),
+            ToShard::Due(positions) => self.state.borrow_mut().heed_due(positions),
         }
+        Ok(())
+    }
+
+    async fn restore(&self, Checkpoint { tip, generations, parts }: &Checkpoint) -> Result<()> {
+        self.archive.extend(generations);
+        self.segment.set(tip.segment);
+        let wanted = self.state.borrow_mut().restore(parts, tip.position);
+        for (run, blocks) in wanted.parked {
+            let (slots, base) =
+                (Wanted::slots(&blocks), self.archive.generation(run.generation).start.position);
+            let rows = self.archive.rows(run, Some(&slots)).await?;
+            self.state.borrow_mut().restore_parked(run, base, &slots, rows);
+        }
+        self.state.borrow_mut().restore_checks(wanted.checks);
+        for run in wanted.once {
+            let rows = self.archive.rows(run, None).await?;
+            self.state.borrow_mut().restore_once(rows);
+        }
+        Ok(())
     }
 
     fn apply(&self, records: &Records) {
         let mut state = self.state.borrow_mut();
         let version = state.catalog().version();
         for (position, record) in records.iter() {
-            match state.apply(&record.fact, position, record.size()) {
+            match state.apply(&record.fact, Spot { position, size: record.size() as u32 }) {
                 Changed::Nothing => {}
-                Changed::Queue(queue) => self.held.release(queue),
-                Changed::Topic(topic) => self.held.release_topic(topic),
+                Changed::Queue(queue) => {
+                    self.held.release(&Awaited::Queue(queue));
+                    self.fire(Trigger::Topic(queue.topic));
+                }
+                Changed::Topic(topic) => {
+                    self.held.release_if(|it| matches!(it, Awaited::Queue(queue) if queue.topic == topic))
+                }
             }
         }
         if state.catalog().version() != version {
             self.catalog_changed.notify();
+            self.forget_supply(|_| true);
+            self.held.release_if(|awaited| matches!(awaited, Awaited::Roster(_)));
         }
     }
 
+    /// Parked records take their memory from the tail cache.
+    fn trim_tail(&self, log_end: u64) {
+        let bytes = self.common.sizes.tail_beside(self.common.scheduled.load(Relaxed));
+        self.log.forget_before(log_end.saturating_sub(bytes as u64));
+    }
+
     fn checkpoint(self: &Rc<Self>, generation: Generation) {
-        let number = self.archive.next_generation();
-        let (entries, state) = self.state.borrow_mut().checkpoint(number, self.common.sizes.streams);
-        let (write, shard) = (self.archive.add(generation, self.number, &entries), self.clone());
-        self.segment.set(generation.end.segment);
-        let saved = ToWriter::Saved { position: generation.end.position, state };
-        glommio::spawn_local(async move {
-            shard.to_writer.push(write.await.map_or_else(ToWriter::Failed, |()| saved))
-        })
-        .detach();
+        let (run, end) =
+            (RunId { generation: self.archive.next_generation(), part: self.number as u32 }, generation.end);
+        let sealed = self.state.borrow_mut().checkpoint(run, end.position, self.common.clock.now());
+        let (Sealed { queues, keys, parked, once, state }, archive) = (sealed, &self.archive);
+        archive.extend(&[generation]);
+        let mut writes = vec![archive.add(run, queues).boxed_local(), archive.add(run, keys).boxed_local()];
+        // The state names the ones that it needs of these.
+        writes.extend((!parked.is_empty()).then(|| archive.add(run, parked).boxed_local()));
+        writes.extend((!once.is_empty()).then(|| archive.add(run, once).boxed_local()));
+        self.segment.set(end.segment);
+        let (saved, shard) = (ToWriter::Saved { position: end.position, state }, self.clone());
+        let save = async move {
+            shard.to_writer.push(try_join_all(writes).await.map_or_else(ToWriter::Failed, |_| saved))
+        };
+        glommio::spawn_local(save).detach();
     }
 }

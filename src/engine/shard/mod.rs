@@ -2,22 +2,33 @@
 
 mod apply;
 mod calls;
+mod chores;
 mod held;
+mod moves;
 mod read;
+mod selection;
 mod submit;
+mod supply;
 
-pub use read::Read;
+pub use held::Awaited;
+pub use read::unreadable;
+pub use selection::Read;
+pub use supply::{Supplied, Trigger, Visit, Want};
 
 use super::cores::Common;
 use super::links::{Job, ShardLinks, ToPeer, ToWriter};
 use super::local::{Credit, Outbox, Signal};
-use crate::broker::State;
+use crate::broker::{Now, State};
+use crate::model::{Fate, Result, Timestamp};
+use crate::store::StoreError;
 use crate::store::index::Archive;
 use crate::store::log::{LogReader, Segment};
+use foldhash::HashMap;
 use futures_channel::oneshot;
 use futures_lite::future;
 use glommio::channels::shared_channel::{SharedReceiver, SharedSender};
 use glommio::{Latency, Shares, TaskQueueHandle, spawn_local};
+use smallvec::SmallVec;
 use std::cell::{Cell, RefCell};
 use std::{any::Any, rc::Rc, sync::Arc};
 use sync_wrapper::SyncWrapper;
@@ -35,6 +46,8 @@ enum Phase {
     Halted,
 }
 
+type FateAnswer = calls::Answer<Result<Fate>>;
+
 /// One shard. Protocols call the operations on it, whichever shard owns the queue.
 pub struct Shard {
     pub(super) number: usize,
@@ -50,9 +63,16 @@ pub struct Shard {
     /// What to do with the answers that other shards owe.
     continuations: RefCell<slab::Slab<Box<dyn Any>>>,
 
-    held: held::HeldFetches,
+    /// Those who wait to hear what became of a parked record, by its position.
+    pub(super) awaiting_fate: RefCell<HashMap<u64, SmallVec<[FateAnswer; 1]>>>,
+    pub(super) held: held::HeldRequests,
+    supplies: supply::Supplies,
+    /// Wakes the tasks that release what is due and end leases, and when the latter next wakes by itself.
+    chores: Signal,
+    alarm: Cell<Option<Timestamp>>,
+
     log: LogReader,
-    archive: Rc<Archive>,
+    pub(super) archive: Rc<Archive>,
     /// The segment that the queues' recent entries are in.
     segment: Cell<Segment>,
     catch_up: TaskQueueHandle,
@@ -74,7 +94,13 @@ impl Shard {
         let shares = Shares::Static(CATCH_UP_SHARES);
         Self {
             number,
-            state: State::new(number, common.shards).into(),
+            state: State::new(
+                number,
+                common.shards,
+                common.config.rules(common.shards),
+                common.clock.started_at(),
+            )
+            .into(),
             phase: Phase::Replaying.into(),
             phase_changed: Signal::default(),
             catalog_changed: Signal::default(),
@@ -82,8 +108,12 @@ impl Shard {
             pending: submit::Pending::default(),
             to_peers: (0..common.shards).map(|_| Outbox::new()).collect(),
             continuations: RefCell::default(),
-            held: held::HeldFetches::default(),
-            log: LogReader::new(common.disk.clone(), sizes.tail, sizes.read_ahead),
+            awaiting_fate: RefCell::default(),
+            held: held::HeldRequests::default(),
+            supplies: supply::Supplies::default(),
+            chores: Signal::default(),
+            alarm: Cell::default(),
+            log: LogReader::new(common.disk.clone(), sizes.read_ahead),
             archive: Archive::new(common.disk.clone(), sizes.index_pages).into(),
             segment: Segment { base: 0, size: 0 }.into(),
             catch_up: glommio::executor().create_task_queue(shares, Latency::NotImportant, "catch-up"),
@@ -94,6 +124,11 @@ impl Shard {
             replies: Credit::new(sizes.replies),
             common,
         }
+    }
+
+    #[inline]
+    pub(super) fn now(&self) -> Now {
+        self.common.clock.now()
     }
 
     /// Whether new requests are to be refused.
@@ -120,7 +155,7 @@ impl Shard {
         self.phase.set(self.phase.get().max(phase));
         self.phase_changed.notify();
         if self.is_stopping() {
-            self.held.release_all();
+            self.held.release_if(|_| true);
         }
     }
 
@@ -160,7 +195,7 @@ pub async fn run(
     links: ShardLinks,
     stop: oneshot::Receiver<()>,
     serve: impl AsyncFnOnce(Rc<Shard>) + 'static,
-) {
+) -> Result<(), StoreError> {
     let shard = Rc::new(Shard::new(number, common));
     let mut tasks = vec![spawn_local(shard.clone().send_to_writer(links.to_writer))];
     tasks.extend(
@@ -169,6 +204,9 @@ pub async fn run(
     tasks.extend(links.from_peers.into_iter().map(|from| spawn_local(shard.clone().serve_peer(from))));
     let timing = shard.clone();
     tasks.push(spawn_local(async move { timing.held.expire().await }));
+    tasks.push(spawn_local(shard.clone().keep_time()));
+    tasks.push(spawn_local(shard.clone().charge_lapses()));
+    tasks.push(spawn_local(shard.clone().release_parked()));
 
     let serving = shard.clone();
     let serving = spawn_local(async move {
@@ -185,13 +223,21 @@ pub async fn run(
     });
 
     let from_writer = links.from_writer.connect().await;
-    while let Some(notices) = from_writer.recv().await {
-        notices.into_iter().for_each(|notice| shard.heed(notice));
-    }
+    let heed_all = async {
+        while let Some(notices) = from_writer.recv().await {
+            for notice in notices {
+                shard.heed(notice).await?;
+            }
+            shard.follow_up();
+        }
+        Ok(())
+    };
+    let result = heed_all.await;
     shard.enter(Phase::Halted);
     serving.await;
     drop(tasks);
     // These hold the tasks that wait on them, which hold the shard.
     shard.pending.abandon();
-    drop(shard.continuations.take());
+    drop((shard.continuations.take(), shard.awaiting_fate.take()));
+    result
 }

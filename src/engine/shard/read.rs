@@ -1,87 +1,79 @@
 //! Reading a queue, on the shard that owns it.
 
 use super::Shard;
-use crate::model::{Error, ErrorCode, Fetched, QueueId, Result, Start, StoredBatch};
-use crate::store::StoreError;
+use super::selection::{Read, Selection};
+use crate::model::{Error, ErrorCode, Fetched, QueueId, Result, Start};
 use crate::store::index::{Entry, Extent, Place, Target};
-use crate::store::log::Segment;
+use crate::store::log::{Loaded, Segment};
+use crate::store::{Damage, StoreError, record::Spot};
 use std::rc::Rc;
-use std::time::{Duration, Instant};
 
-/// A catch-up reader that asks for little still causes reads of this much of its queue.
-const READ_AHEAD_BYTES: u64 = 512 << 10;
 /// What one read from disk may hold while it runs: its spans as read, and as copied.
 const DISK_READ_BYTES: usize = 4 << 20;
 
-/// What a fetch wants from its queue.
-#[derive(Clone, Copy, Debug)]
-pub struct Read {
-    pub offset: u64,
-    pub messages_max: u32,
-    /// The first message may be larger.
-    pub bytes_max: u32,
-    /// How long to wait for a first message.
-    pub wait: Duration,
-}
-
-impl Read {
-    fn extent(&self) -> Extent {
-        Extent {
-            end_offset: self.offset.saturating_add(self.messages_max.into()),
-            bytes: self.bytes_max.into(),
-        }
-    }
-}
-
 impl Shard {
-    /// Waits for a message, and returns what the tail cache has, which takes no new memory. `None` means
-    /// that there are messages, and they need [`Self::read`].
-    pub(in crate::engine) async fn read_tail(
-        &self,
-        queue: QueueId,
-        queues_known: u32,
-        read: Read,
-    ) -> Result<Option<Fetched>> {
-        let nothing_new =
-            |fetched: Fetched| fetched.end_offset == read.offset && fetched.queues == queues_known;
-        if !read.wait.is_zero() && nothing_new(self.fetched(queue, read, Vec::new())?) {
-            if self.held.count() >= self.common.sizes.held_fetches {
-                let what = "fetches waiting on one shard (more --memory allows more)";
-                return Err(Error::over_limit(what, self.held.count() + 1, self.common.sizes.held_fetches));
-            }
-            if !self.is_stopping() {
-                self.held.hold(queue, Instant::now() + read.wait).await;
-            }
-            if self.is_stopping() {
-                return Err(Self::refusal_when_stopping());
-            }
-        }
-        if read.messages_max == 0 {
-            return self.fetched(queue, read, Vec::new()).map(Some);
-        }
+    /// Reads from the tail cache, which takes no new memory. `None` means that the messages need [`Self::read`].
+    pub(in crate::engine) fn read_cached(&self, queue: QueueId, read: &Read) -> Result<Option<Fetched>> {
         let state = self.state.borrow();
-        let Place::Recent(entries) = state.find(queue, Target::Offset(read.offset)) else { return Ok(None) };
-        let cached = read.extent().of(entries).iter().map_while(|entry| self.log.read_tail(queue, entry));
-        let batches = Vec::from_iter(cached);
-        if batches.is_empty() && !entries.is_empty() {
+        let entries = match state.find(queue, Target::Offset(read.offsets.start)) {
+            _ if read.messages_max == 0 => &[],
+            Place::Recent(entries) => read.looks_at(entries),
+            Place::Archived(_) => return Ok(None),
+        };
+        let mut spots = read.spots(entries).peekable();
+        let is_wanted = spots.peek().is_some();
+        let records = Vec::from_iter(spots.map_while(|spot| self.log.read_tail(spot)));
+        if is_wanted && records.is_empty() {
             Ok(None)
         } else {
-            self.fetched(queue, read, batches).map(Some)
+            self.fetched(queue, read, entries, records).map(Some)
         }
     }
 
-    /// Reads from wherever the messages are, at a lower priority than other work. Does not wait for any.
-    pub(in crate::engine) async fn read(self: Rc<Self>, queue: QueueId, read: Read) -> Result<Fetched> {
-        let catch_up = self.catch_up;
+    /// Reads from wherever the messages are, at a lower priority than other work.
+    pub(in crate::engine) async fn read(self: &Rc<Self>, queue: QueueId, read: Read) -> Result<Fetched> {
+        let shard = self.clone();
         let work = async move {
-            let _memory = self.disk_reads.acquire(DISK_READ_BYTES).await;
-            let ahead = Extent { end_offset: u64::MAX, bytes: READ_AHEAD_BYTES.max(read.bytes_max.into()) };
-            let (segment, entries) = self.locate(queue, Target::Offset(read.offset), ahead).await?;
-            let wanted = read.extent().of(&entries).len();
-            let batches = self.log.read(segment, queue, &entries, wanted).await.map_err(unreadable)?;
-            self.fetched(queue, read, batches)
+            let _memory = shard.disk_reads.acquire(DISK_READ_BYTES).await;
+            let ahead = shard.locate(queue, Target::Offset(read.offsets.start), read.ahead()).await?;
+            let (entries, spots) = (read.looks_at(&ahead), Vec::from_iter(read.spots(&ahead)));
+            let records = match (spots.first(), read.spots(entries).count()) {
+                (Some(first), wanted @ 1..) => shard.log.read(shard.segment_of(*first), &spots, wanted).await,
+                _ => Ok(Vec::new()),
+            };
+            shard.fetched(queue, &read, entries, records.map_err(unreadable)?)
         };
-        glommio::spawn_local_into(work, catch_up).expect("the task queue lives as long as its shard").await
+        glommio::spawn_local_into(work, self.catch_up)
+            .expect("the task queue lives as long as its shard")
+            .await
+    }
+
+    pub(in crate::engine) async fn read_anywhere(
+        self: &Rc<Self>,
+        queue: QueueId,
+        read: &Read,
+    ) -> Result<Fetched> {
+        match self.read_cached(queue, read)? {
+            Some(fetched) => Ok(fetched),
+            None => self.read(queue, read.clone()).await,
+        }
+    }
+
+    /// The record at each spot, with its position. Neighbours on disk are read together, whatever their order.
+    pub(in crate::engine) async fn read_spots(&self, spots: &[Spot]) -> Vec<(u64, Result<Loaded>)> {
+        let mut order = Vec::from_iter(0..spots.len());
+        order.sort_unstable_by_key(|at| spots[*at].position);
+        let (sorted, mut records) =
+            (Vec::from_iter(order.iter().map(|at| spots[*at])), Vec::with_capacity(spots.len()));
+        while let rest @ [first, ..] = &sorted[records.len()..] {
+            match self.log.read(self.segment_of(*first), rest, rest.len()).await {
+                Ok(read) => records.extend(read.into_iter().map(Ok)),
+                Err(cause) => records.push(Err(unreadable(cause))),
+            }
+        }
+        let mut records = Vec::from_iter(order.into_iter().zip(records));
+        records.sort_unstable_by_key(|(at, _)| *at);
+        records.into_iter().map(|(at, record)| (spots[at].position, record)).collect()
     }
 
     /// The offset that `start` means in the queue.
@@ -92,45 +84,57 @@ impl Shard {
             Start::End => end,
             Start::Offset(offset) => offset.min(end),
             Start::Time(time) => {
-                let (_, entries) = self.locate(queue, Target::Time(time), Extent::ONE_RECORD).await?;
+                let entries = self.locate(queue, Target::Time(time), Extent::ONE_RECORD).await?;
                 entries.first().map_or(end, |entry| entry.first_offset)
             }
         })
     }
 
-    async fn locate(&self, queue: QueueId, target: Target, extent: Extent) -> Result<(Segment, Vec<Entry>)> {
+    pub(in crate::engine) async fn locate(
+        &self,
+        queue: QueueId,
+        target: Target,
+        extent: Extent,
+    ) -> Result<Vec<Entry>> {
         let generations = match self.state.borrow().find(queue, target) {
-            Place::Recent(entries) => return Ok((self.segment.get(), extent.of(entries).to_vec())),
+            Place::Recent(entries) => return Ok(extent.of(entries).to_vec()),
             Place::Archived(generations) => generations,
         };
         self.archive.find(queue, target, extent, generations).await.map_err(unreadable)
     }
 
-    /// Cuts whole records down to what was asked for.
-    fn fetched(&self, queue: QueueId, read: Read, mut batches: Vec<StoredBatch>) -> Result<Fetched> {
+    fn segment_of(&self, spot: Spot) -> Segment {
+        self.archive.segment_of(spot.position).unwrap_or(self.segment.get())
+    }
+
+    /// Cuts whole records down to what was asked for. `records` are those of the first of `entries` that
+    /// the read could not rule out.
+    fn fetched(
+        &self,
+        queue: QueueId,
+        read: &Read,
+        entries: &[Entry],
+        records: Vec<Loaded>,
+    ) -> Result<Fetched> {
         let state = self.state.borrow();
         let (queues, end_offset) = (state.catalog().topic_by_id(queue.topic)?.queues, state.end(queue));
-        let mut next_offset = read.offset.min(end_offset);
-        let (mut messages_left, mut bytes_left) = (read.messages_max, read.bytes_max as usize);
-        let mut kept = 0;
-        for batch in &mut batches {
-            batch.messages.split_front((next_offset - batch.first_offset) as u32, usize::MAX);
-            let taken = batch.messages.split_front(messages_left, bytes_left);
-            if kept > 0 && (taken.count() == 0 || taken.bytes().len() > bytes_left) {
-                break;
+        let (mut selection, mut records) = (Selection::new(read, end_offset), records.into_iter());
+        for entry in entries {
+            if !read.filter.may_select(entry.tags) {
+                selection.pass(entry);
+                continue;
             }
-            let rest = std::mem::replace(&mut batch.messages, taken);
-            batch.first_offset = next_offset;
-            next_offset += u64::from(batch.messages.count());
-            messages_left -= batch.messages.count();
-            bytes_left = bytes_left.saturating_sub(batch.messages.bytes().len());
-            kept += 1;
-            if rest.count() > 0 {
+            let Some(record) = records.next() else { break };
+            let wrong = || {
+                self.segment_of(entry.spot()).corrupt(&*self.common.disk, entry.position, Damage::WrongRecord)
+            };
+            if !selection
+                .take(record.into_stored(queue, entry.first_offset).ok_or_else(wrong).map_err(unreadable)?)
+            {
                 break;
             }
         }
-        batches.truncate(kept);
-        Ok(Fetched { next_offset, end_offset, queues, batches })
+        Ok(Fetched { next_offset: selection.next_offset, end_offset, queues, batches: selection.batches })
     }
 
     /// The answer to a request that comes too late.
@@ -139,7 +143,7 @@ impl Shard {
     }
 }
 
-fn unreadable(cause: StoreError) -> Error {
+pub fn unreadable(cause: StoreError) -> Error {
     tracing::error!("{cause}");
     let code =
         if matches!(cause, StoreError::Io { .. }) { ErrorCode::DiskFailed } else { ErrorCode::Corrupt };

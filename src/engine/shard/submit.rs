@@ -1,10 +1,10 @@
 //! Handing records to the writer, and waiting for their commit.
 
 use super::{Shard, calls::abandoned};
-use crate::broker::{Audience, State};
+use crate::broker::{Audience, Log, State};
 use crate::engine::links::{Submitted, ToWriter};
 use crate::model::{FlushMode, Result};
-use crate::store::record::{Body, Fact};
+use crate::store::fact::Fact;
 use futures_channel::oneshot;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -14,6 +14,9 @@ use std::collections::VecDeque;
 pub struct Pending {
     submitted: Cell<u64>,
     committed: Cell<u64>,
+    /// Where the record last logged lies in its submission, and the position of the submission last committed.
+    last_record_at: Cell<usize>,
+    position: Cell<u64>,
     /// Each with the count of commits that it waits for.
     waiters: RefCell<VecDeque<(u64, Waiter)>>,
 }
@@ -28,11 +31,15 @@ impl Pending {
 
 impl Shard {
     /// Lets one request `decide` on the state and log facts, which then commit together or not at all.
+    pub(in crate::engine) fn decide<T>(&self, decide: impl FnOnce(&mut State, Log) -> T) -> T {
+        let decided = self.decide_quietly(decide);
+        self.follow_up();
+        decided
+    }
+
+    /// As [`Self::decide`], for a decision that leaves no news.
     #[inline]
-    pub(in crate::engine) fn decide<T>(
-        &self,
-        decide: impl FnOnce(&mut State, &mut dyn FnMut(&Fact, Body)) -> T,
-    ) -> T {
+    pub(in crate::engine) fn decide_quietly<T>(&self, decide: impl FnOnce(&mut State, Log) -> T) -> T {
         let shared_up_to =
             if self.common.config.flush == FlushMode::PerRequest { 0 } else { self.common.sizes.submission };
         self.to_writer.edit(|mail| {
@@ -48,6 +55,7 @@ impl Shard {
                 open.requests += usize::from(std::mem::take(&mut first));
                 let (range, audience) =
                     (open.records.push(fact, body), Audience::of(fact, self.common.shards));
+                self.pending.last_record_at.set(range.start);
                 if audience != Audience::One(self.number) {
                     open.shared.push((range, audience));
                 }
@@ -56,25 +64,21 @@ impl Shard {
         })
     }
 
-    /// Logs the fact, if any, that `decide` returns.
-    pub(in crate::engine) fn decide_one(
-        &self,
-        decide: impl FnOnce(&mut State) -> Result<Option<Fact>>,
-    ) -> Result<()> {
-        self.decide(|state, log| {
-            decide(state).map(|fact| fact.iter().for_each(|fact| log(fact, Body::default())))
-        })
-    }
-
     /// Runs `then` once all that this shard has decided so far is committed and applied. So a request that
     /// logged nothing, because an earlier one had, is not answered before that one is safe.
     #[inline]
     pub(in crate::engine) fn after_commit(&self, then: impl FnOnce(&Self) + 'static) {
-        let Pending { submitted, committed, waiters } = &self.pending;
+        let Pending { submitted, committed, waiters, .. } = &self.pending;
         if submitted == committed {
             return then(self);
         }
         waiters.borrow_mut().push_back((submitted.get(), Box::new(then)));
+    }
+
+    /// Runs `then` with the position of the record just logged, once that is committed and applied.
+    pub(in crate::engine) fn with_last_position(&self, then: impl FnOnce(&Self, u64) + 'static) {
+        let at = self.pending.last_record_at.get() as u64;
+        self.after_commit(move |shard| then(shard, shard.pending.position.get() + at));
     }
 
     /// Waits as [`Self::after_commit`] does.
@@ -84,7 +88,8 @@ impl Shard {
         receiver.await.map_err(abandoned)
     }
 
-    pub(super) fn finish_oldest_submission(&self) {
+    pub(super) fn finish_oldest_submission(&self, position: u64) {
+        self.pending.position.set(position);
         let Pending { committed, waiters, .. } = &self.pending;
         committed.update(|count| count + 1);
         let next = || waiters.borrow_mut().pop_front_if(|(needed, _)| *needed <= committed.get());

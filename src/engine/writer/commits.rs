@@ -1,6 +1,7 @@
 //! Group commit: the writer's loop while the broker serves.
 
 use super::checkpoints::UNPUBLISHED_MAX;
+use super::scan::Scan;
 use super::{Checkpoints, Result, Shards, roll};
 use crate::broker::{Audience, FRAME_BYTES_MAX, Pace, Pacer, Waiting};
 use crate::engine::cores::Common;
@@ -23,6 +24,7 @@ struct Commits<'a> {
     shards: &'a mut Shards,
     checkpoints: &'a mut Checkpoints,
     pacer: Pacer,
+    scan: Scan<'a>,
     /// Each with its shard and the time that it came.
     queue: VecDeque<(usize, Submitted, Instant)>,
     queued_requests: usize,
@@ -66,6 +68,7 @@ pub async fn run(
 ) -> Result<()> {
     let mut commits = Commits {
         pacer: Pacer::new(common.config.flush, common.config.flush_window),
+        scan: Scan::new(common),
         queue: VecDeque::new(),
         queued_requests: 0,
         queued_bytes: 0,
@@ -100,6 +103,7 @@ impl Commits<'_> {
             if let Some((write, written)) = future::poll_fn(|context| self.poll_events(context)).await? {
                 self.commit(write, written).await?;
             }
+            self.shards.flush().await?;
         }
         self.finish_sync().await
     }
@@ -118,6 +122,7 @@ impl Commits<'_> {
         }
         happened |= self.log.poll_clear(context)?.is_ready() && std::mem::take(&mut self.awaits_clear);
         happened |= self.checkpoints.poll_published(context)?.is_ready();
+        happened |= self.shards_serving > 0 && self.scan.poll_due(context, self.shards).is_ready();
         happened |= self.alarm.take_if(|(_, timer)| timer.poll(context).is_ready()).is_some();
         if let Some(Poll::Ready(written)) = self.writes.front_mut().map(|write| write.done.poll(context)) {
             let write = self.writes.pop_front();
@@ -136,6 +141,7 @@ impl Commits<'_> {
                     self.queue.push_back((shard, submitted, now));
                 }
                 ToWriter::Saved { position, state } => self.checkpoints.note_saved(shard, position, state),
+                ToWriter::Schedule { marks, unmarks } => self.scan.update(shard, marks, unmarks),
                 ToWriter::Drained => self.shards_serving -= 1,
                 ToWriter::Failed(cause) => return Err(cause.into()),
             }
@@ -165,8 +171,9 @@ impl Commits<'_> {
                     self.start_write(room, now);
                 }
                 None if self.writes.is_empty() => {
+                    let payload_len = oldest.records.size();
                     self.finish_sync().await?;
-                    roll(self.log, self.shards, self.checkpoints).await?;
+                    roll(payload_len, self.log, self.shards, self.checkpoints).await?;
                     (self.committed, self.unsynced_since) = (self.log.tip().position, None);
                 }
                 None => break,
@@ -191,7 +198,7 @@ impl Commits<'_> {
         for (shard, Submitted { records, requests, shared }, _) in self.queue.drain(..count) {
             write.shares.push(Share { shard, size: records.size(), shared });
             write.requests += requests;
-            write.records += records.records();
+            write.records += records.index_weight();
             write.messages += records.messages();
             self.queued_requests -= requests;
             self.queued_bytes -= records.size();

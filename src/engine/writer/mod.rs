@@ -6,6 +6,7 @@
 mod checkpoints;
 mod commits;
 mod recovery;
+mod scan;
 mod shards;
 
 use super::ServerError;
@@ -43,7 +44,7 @@ async fn mark(
     checkpoints: &mut Checkpoints,
 ) -> Result<()> {
     if log.tip().room().is_none() {
-        roll(log, shards, checkpoints).await?;
+        roll(0, log, shards, checkpoints).await?;
     }
     log.mark(kind).await?;
     checkpoints.note_durable(log.durable());
@@ -51,8 +52,13 @@ async fn mark(
 }
 
 /// Moves to the next segment. A generation never spans two, so a checkpoint begins.
-async fn roll(log: &mut Appender, shards: &mut Shards, checkpoints: &mut Checkpoints) -> Result<()> {
-    log.roll().await?;
+async fn roll(
+    payload_len: usize,
+    log: &mut Appender,
+    shards: &mut Shards,
+    checkpoints: &mut Checkpoints,
+) -> Result<()> {
+    log.roll(payload_len).await?;
     checkpoints.note_durable(log.durable());
     checkpoints.begin(log.tip(), shards).await
 }

@@ -50,7 +50,7 @@ pub async fn recover(common: &Arc<Common>, shards: &mut Shards) -> Result<(Appen
     Ok((Appender::open(&log, tip, common.sizes.segment, write_through).await?, checkpoints))
 }
 
-/// Hands each shard its records, neighbours together, and returns how many there were.
+/// Hands each shard its records, neighbours together, and returns their weight in the index.
 fn distribute(records: &Records, shards: &mut Shards) -> usize {
     let mut stretches: Vec<(Audience, Range<usize>)> = Vec::new();
     let mut count = 0;
@@ -61,7 +61,7 @@ fn distribute(records: &Records, shards: &mut Shards) -> usize {
             Some((last, range)) if *last == audience => range.end += record.size(),
             _ => stretches.push((audience, start..start + record.size())),
         }
-        count += 1;
+        count += record.fact.index_weight();
     }
     for (audience, range) in stretches {
         for shard in audience.shards(shards.count()) {

@@ -20,8 +20,9 @@ const LINGER_MAX: Duration = Duration::from_millis(250);
 
 pub async fn serve(shard: Rc<Shard>, socket: PollableFd<Socket>, arena: Rc<Arena>) {
     let replies = Replies::new(&shard);
+    let session = Session::new(shard.clone(), replies.clone());
     let read = async {
-        let Err(ended) = read_requests(&shard, Inbound::new(&shard, &socket, &arena), &replies).await;
+        let Err(ended) = read_requests(&session, Inbound::new(&shard, &socket, &arena), &replies).await;
         if let Ended::Refused(error) = ended {
             tracing::debug!("closing a connection: {error}");
             replies.push(|out| out.push_frame(0, &Reply::Error(error)));
@@ -34,11 +35,12 @@ pub async fn serve(shard: Rc<Shard>, socket: PollableFd<Socket>, arena: Rc<Arena
     };
     read.or(stop).or(async { _ = replies.write_to(&shard, &socket).await }).await;
     replies.close();
+    session.close();
     timeout(LINGER_MAX, linger(&socket)).await;
 }
 
 async fn read_requests(
-    shard: &Rc<Shard>,
+    session: &Rc<Session>,
     mut inbound: Inbound<'_>,
     replies: &Rc<Replies>,
 ) -> Result<Infallible, Ended> {
@@ -49,7 +51,6 @@ async fn read_requests(
     if version.is_none_or(|version| version < wire::VERSION) {
         return Err(Ended::Closed);
     }
-    let session = Session::new(shard.clone(), replies.clone());
     let measure = |bytes: &[u8]| wire::frame_len(bytes, REQUEST_BYTES_MAX);
     loop {
         replies.backlog.ready().await;

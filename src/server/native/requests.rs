@@ -1,119 +1,270 @@
 //! Translating native requests into the broker's operations.
 
-use crate::engine::{Read, Shard};
-use crate::model::limits::CONNECTION_FETCHES_MAX;
-use crate::model::{Error, Result, Topic};
+use crate::engine::{Membership, Read, Shard};
+use crate::model::limits::{CONNECTION_FETCHES_MAX, CONNECTION_MEMBERS_MAX};
+use crate::model::{Error, ErrorCode, Joiner, MemberId, Name, Result, Subscription, Topic};
 use crate::server::replies::Replies;
 use crate::wire::{self, Fetch, Reply, Request, TopicRef};
 use bytes::Bytes;
-use std::{rc::Rc, time::Duration};
+use foldhash::HashMap;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 
-/// What a request that is neither a send nor a fetch is taken to hold, besides its own bytes.
+/// What a request holds while it runs, besides its own bytes: most, and those that consumers send in floods.
 const REQUEST_OVERHEAD_BYTES: usize = 64 << 10;
+const FREQUENT_OVERHEAD_BYTES: usize = 1 << 10;
 
 /// One connection's requests.
 pub struct Session {
     shard: Rc<Shard>,
     replies: Rc<Replies>,
+    members: RefCell<HashMap<MemberId, Rc<Membership>>>,
+    is_closed: Cell<bool>,
 }
 
 impl Session {
-    pub fn new(shard: Rc<Shard>, replies: Rc<Replies>) -> Self {
-        Self { shard, replies }
+    pub fn new(shard: Rc<Shard>, replies: Rc<Replies>) -> Rc<Self> {
+        Rc::new(Self { shard, replies, members: RefCell::default(), is_closed: false.into() })
     }
 
     /// Starts one request. Its reply is queued whenever it is ready.
     #[inline]
-    pub fn handle(&self, frame: &Bytes) {
+    pub fn handle(self: &Rc<Self>, frame: &Bytes) {
         let (id, request) = wire::read_frame(frame);
-        let replies = self.replies.clone();
         match request {
             Err(error) => self.refuse(id, error),
             Ok(_) if self.shard.is_stopping() => self.refuse(id, Shard::refusal_when_stopping()),
-            Ok(Request::Send { topic, queue, sequence, batch, .. }) => {
-                replies.owe();
-                self.shard.send(&topic, queue, sequence, batch, move |result| {
-                    replies.pay(|out| out.push_frame(id, &result.map_or_else(Reply::Error, Reply::Appended)));
-                });
+            Ok(Request::Send { topic, queue, sequence, when, batch }) => {
+                self.shard.send((&topic, queue), sequence, when, batch, self.promise(id, Reply::Appended));
             }
-            Ok(Request::Fetch(request)) => {
-                let (shard, held) = (self.shard.clone(), replies.hold());
-                let is_owed = request.wait_ms == 0;
-                is_owed.then(|| replies.owe());
-                spawn(async move {
-                    let reply = match held {
-                        ..=CONNECTION_FETCHES_MAX => fetch(&shard, request, &replies).await,
-                        _ => Err(Error::over_limit(
-                            "unanswered fetches on one connection",
-                            held,
-                            CONNECTION_FETCHES_MAX,
-                        )),
-                    };
-                    replies.release(|out| out.push_frame(id, &reply.unwrap_or_else(Reply::Error)));
-                    is_owed.then(|| replies.pay(|_| ()));
-                });
-            }
-            Ok(request) => {
-                replies.owe();
-                let (shard, memory) =
-                    (self.shard.clone(), replies.backlog.take(frame.len() + REQUEST_OVERHEAD_BYTES));
-                spawn(async move {
-                    // A list can be large, so it is not made for a connection that is not reading.
-                    replies.fetched.ready().await;
-                    let reply = perform(&shard, request).await.unwrap_or_else(Reply::Error);
-                    replies.pay(|out| out.push_frame(id, &reply));
+            Ok(Request::Resolve { ticket, deliver }) => {
+                let (memory, answer) =
+                    (self.replies.backlog.take(FREQUENT_OVERHEAD_BYTES), self.promise(id, Reply::Fate));
+                self.shard.resolve(ticket, deliver, move |result| {
                     drop(memory);
+                    answer(result);
                 });
             }
+            Ok(request) => match wait_ms(&request) {
+                Some(wait_ms) => self.start_poll(id, request, wait_ms),
+                None => self.start(id, request, frame.len()),
+            },
         }
+    }
+
+    /// Notes that request `id` is owed a reply, and returns what sends it.
+    #[inline]
+    fn promise<T, R: FnOnce(T) -> Reply>(&self, id: u32, reply: R) -> impl FnOnce(Result<T>) + use<T, R> {
+        let replies = self.replies.clone();
+        replies.owe();
+        move |result| replies.pay(|out| out.push_frame(id, &result.map_or_else(Reply::Error, reply)))
+    }
+
+    fn start(self: &Rc<Self>, id: u32, request: Request, size: usize) {
+        let is_frequent = matches!(request, Request::Settle { .. } | Request::Commit { .. });
+        let memory = self
+            .replies
+            .backlog
+            .take(size + if is_frequent { FREQUENT_OVERHEAD_BYTES } else { REQUEST_OVERHEAD_BYTES });
+        let (session, answer) = (self.clone(), self.promise(id, |reply| reply));
+        spawn(async move {
+            // A listing can be large, so few are made at once, and none for a connection that is not reading.
+            let _room = if is_listing(&request) {
+                Some(session.replies.fetched.acquire(1 << 20).await)
+            } else {
+                None
+            };
+            answer(session.perform(request).await);
+            drop(memory);
+        });
+    }
+
+    /// Starts a request that may wait. A connection that is ending does not wait for what may never come.
+    fn start_poll(self: &Rc<Self>, id: u32, request: Request, wait_ms: u32) {
+        let (session, held) = (self.clone(), self.replies.hold());
+        let owed = (wait_ms == 0).then(|| self.replies.owe());
+        spawn(async move {
+            let reply = match held {
+                ..=CONNECTION_FETCHES_MAX => session.poll(request).await,
+                _ => {
+                    Err(Error::over_limit("waiting requests on one connection", held, CONNECTION_FETCHES_MAX))
+                }
+            };
+            session.replies.release(|out| out.push_frame(id, &reply.unwrap_or_else(Reply::Error)));
+            owed.inspect(|()| session.replies.pay(|_| ()));
+        });
     }
 
     fn refuse(&self, id: u32, error: Error) {
         self.replies.push(|out| out.push_frame(id, &Reply::Error(error)));
     }
+
+    /// Ends the connection's memberships.
+    pub fn close(&self) {
+        self.is_closed.set(true);
+        self.members.take().into_values().for_each(|membership| self.abandon(membership));
+    }
+
+    fn abandon(&self, membership: Rc<Membership>) {
+        // It is no fault of a consumer that the broker stops.
+        if !self.shard.is_stopping() {
+            let shard = self.shard.clone();
+            spawn(async move { _ = shard.leave(&membership, false).await });
+        }
+    }
+
+    fn topic(&self, topic: &TopicRef) -> Result<Topic> {
+        self.shard.same_topic(topic.id, &topic.name)
+    }
+
+    fn membership(&self, member: MemberId) -> Result<Rc<Membership>> {
+        self.members.borrow().get(&member).cloned().ok_or_else(Membership::absent)
+    }
+
+    async fn poll(&self, request: Request) -> Result<Reply> {
+        let (shard, reader) = (&self.shard, &self.replies.fetched);
+        match request {
+            Request::Fetch(Fetch {
+                topic,
+                queue,
+                offset,
+                messages_max,
+                bytes_max,
+                wait_ms,
+                queues_known,
+                filter,
+            }) => {
+                let (topic, read) = (
+                    self.topic(&topic)?,
+                    Read { filter, ..Read::of(offset..u64::MAX, messages_max, bytes_max) },
+                );
+                let wait_ms = if (1..topic.queues).contains(&queues_known) { 0 } else { wait_ms };
+                shard.fetch(&topic, queue, read, wait_ms, reader).await.map(Reply::Fetched)
+            }
+            Request::Lease { member, lease } => {
+                shard.lease(&*self.membership(member)?, lease, reader).await.map(Reply::Leased)
+            }
+            Request::Heartbeat { member, generation, held, wait_ms } => shard
+                .heartbeat(&*self.membership(member)?, generation, held, wait_ms)
+                .await
+                .map(Reply::Assignment),
+            Request::Checks { group, count_max, wait_ms } => {
+                let closed = || Error::new(ErrorCode::ConnectionLost, "the producer has gone");
+                let is_there = || if self.is_closed.get() { Err(closed()) } else { Ok(()) };
+                shard.checks(group, (count_max, wait_ms), is_there, reader).await.map(Reply::Transactions)
+            }
+            _ => unreachable!("only these wait"),
+        }
+    }
+
+    async fn join(&self, group: Name, topic: &TopicRef, joiner: Joiner) -> Result<Subscription> {
+        let (member, count) = (joiner.member, self.members.borrow().len() + 1);
+        if count > CONNECTION_MEMBERS_MAX {
+            return Err(Error::over_limit("members on one connection", count, CONNECTION_MEMBERS_MAX));
+        }
+        let (mut membership, subscription) = self.shard.join(group, &self.topic(topic)?, joiner).await?;
+        let earlier = self.members.borrow_mut().remove(&member);
+        earlier.and_then(|earlier| membership.renew(earlier)).into_iter().for_each(|left| self.abandon(left));
+        self.members.borrow_mut().insert(member, membership.into());
+        if self.is_closed.get() {
+            self.close();
+        }
+        Ok(subscription)
+    }
+
+    async fn leave(&self, member: MemberId) -> Result<()> {
+        let membership = self.members.borrow_mut().remove(&member);
+        match membership {
+            Some(membership) => self.shard.leave(&membership, true).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn perform(&self, request: Request) -> Result<Reply> {
+        let (shard, done) = (&self.shard, |()| Reply::Done);
+        match request {
+            Request::Settle { group, member, verdicts } => {
+                shard.settle(&group, member, verdicts).await.map(Reply::Settled)
+            }
+            Request::Commit { group, topic, member, offsets } => {
+                shard.commit(&group, &self.topic(&topic)?, member, &offsets).await.map(done)
+            }
+            // Boxed, or every acknowledgement's task would be as large as the largest of these.
+            rare => Box::pin(self.administer(rare)).await,
+        }
+    }
+
+    async fn administer(&self, request: Request) -> Result<Reply> {
+        let (shard, done) = (&self.shard, |()| Reply::Done);
+        match request {
+            Request::Seek { topic, start } => {
+                shard.seek(&self.topic(&topic)?, start).await.map(Reply::Offsets)
+            }
+            Request::Subscribe { group, topic, start } => {
+                shard.subscribe(group, &self.topic(&topic)?, start).await.map(Reply::Subscription)
+            }
+            Request::Join { group, topic, joiner } => {
+                self.join(group, &topic, joiner).await.map(Reply::Subscription)
+            }
+            Request::Leave { member } => self.leave(member).await.map(done),
+            Request::CreateTopic { name, queues, exist_ok } => {
+                shard.create_topic(name, queues, exist_ok).await.map(Reply::Topic)
+            }
+            Request::DescribeTopic { name } => shard.describe_topic(&name).await.map(Reply::TopicStatus),
+            Request::ListTopics => Ok(Reply::Topics(shard.topics())),
+            Request::GrowTopic { name, queues } => shard.grow_topic(name, queues).await.map(Reply::Topic),
+            Request::DeleteTopic { name } => shard.delete_topic(name).await.map(done),
+            Request::ConfigureTopic { name, changes } => {
+                shard.configure_topic(name, changes).await.map(Reply::Topic)
+            }
+            Request::DescribeGroup { name } => shard.describe_group(name).await.map(Reply::GroupStatus),
+            Request::ListGroups => Ok(Reply::Groups(shard.groups())),
+            Request::ResetGroup { group, topic, start } => {
+                shard.reset_group(&group, &self.topic(&topic)?, start).await.map(Reply::Offsets)
+            }
+            Request::DeleteGroup { name } => shard.delete_group(name).await.map(done),
+            Request::ConfigureGroup { name, create, changes } => {
+                shard.configure_group(name, create, changes).await.map(Reply::GroupSettings)
+            }
+            Request::ListDeadLetters { group, from, filter, messages_max } => {
+                shard.dead_letters(group, from, filter, messages_max).await.map(Reply::DeadLetters)
+            }
+            Request::TakeDeadLetters { group, redrive, spans } => {
+                shard.take_dead_letters(&group, redrive, spans).await.map(Reply::Count)
+            }
+            Request::Status => shard.status().await.map(Reply::BrokerStatus),
+            Request::ListTransactions { group, after, count_max } => {
+                shard.transactions(group, after, count_max).await.map(Reply::Transactions)
+            }
+            Request::Find { lookup, count_max } => shard.find(lookup, count_max).await.map(Reply::Found),
+            _ => unreachable!("the others have paths of their own"),
+        }
+    }
+}
+
+/// How long a request may wait, if it is of a kind that does.
+fn wait_ms(request: &Request) -> Option<u32> {
+    match request {
+        Request::Fetch(fetch) => Some(fetch.wait_ms),
+        Request::Lease { lease, .. } => Some(lease.wait_ms),
+        Request::Heartbeat { wait_ms, .. } | Request::Checks { wait_ms, .. } => Some(*wait_ms),
+        _ => None,
+    }
+}
+
+fn is_listing(request: &Request) -> bool {
+    use Request::{DescribeGroup, Find, ListDeadLetters, ListGroups, ListTopics, ListTransactions};
+    matches!(
+        request,
+        ListTopics
+            | ListGroups
+            | DescribeGroup { .. }
+            | ListDeadLetters { .. }
+            | ListTransactions { .. }
+            | Find { .. }
+    )
 }
 
 fn spawn(task: impl Future<Output = ()> + 'static) {
     glommio::spawn_local(task).detach();
-}
-
-fn resolve(shard: &Shard, topic: &TopicRef) -> Result<Topic> {
-    shard.same_topic(topic.id, &topic.name)
-}
-
-async fn fetch(shard: &Rc<Shard>, request: Fetch, replies: &Replies) -> Result<Reply> {
-    let Fetch { topic, queue, offset, messages_max, bytes_max, wait_ms, .. } = request;
-    let read = Read { offset, messages_max, bytes_max, wait: Duration::from_millis(wait_ms.into()) };
-    shard.fetch(&resolve(shard, &topic)?, queue, read, &replies.fetched).await.map(Reply::Fetched)
-}
-
-async fn perform(shard: &Rc<Shard>, request: Request) -> Result<Reply> {
-    let done = |()| Reply::Done;
-    match request {
-        Request::Send { .. } | Request::Fetch(_) => unreachable!("these have paths of their own"),
-        Request::Seek { topic, start } => {
-            shard.seek(&resolve(shard, &topic)?, start).await.map(Reply::Offsets)
-        }
-        Request::Subscribe { group, topic, start } => {
-            shard.subscribe(group, &resolve(shard, &topic)?, start).await.map(Reply::Subscription)
-        }
-        Request::Commit { group, topic, offsets, .. } => {
-            shard.commit(&group, &resolve(shard, &topic)?, &offsets).await.map(done)
-        }
-        Request::CreateTopic { name, queues, exist_ok } => {
-            shard.create_topic(name, queues, exist_ok).await.map(Reply::Topic)
-        }
-        Request::DescribeTopic { name } => shard.describe_topic(&name).await.map(Reply::TopicStatus),
-        Request::ListTopics => Ok(Reply::Topics(shard.topics())),
-        Request::GrowTopic { name, queues } => shard.grow_topic(name, queues).await.map(Reply::Topic),
-        Request::DeleteTopic { name } => shard.delete_topic(name).await.map(done),
-        Request::DescribeGroup { name } => shard.describe_group(name).await.map(Reply::GroupStatus),
-        Request::ListGroups => Ok(Reply::Groups(shard.groups())),
-        Request::ResetGroup { group, topic, start } => {
-            shard.reset_group(&group, &resolve(shard, &topic)?, start).await.map(Reply::Offsets)
-        }
-        Request::DeleteGroup { name } => shard.delete_group(name).await.map(done),
-        Request::Status => Ok(Reply::BrokerStatus(shard.status())),
-        _ => Err(Error::new(crate::model::ErrorCode::Unsupported, "not supported")),
-    }
 }

@@ -1,44 +1,53 @@
-//! The runs on disk: writing them, searching them, and rebuilding them from the log.
+//! The runs on disk: writing them, reading their rows, and rebuilding them from the log.
 
-use super::run::{self, PAGE_BYTES, PAGE_ENTRIES, Page, Seed};
-use super::{Entry, Extent, FOLDER, Target, owner};
-use crate::model::QueueId;
+use super::run::{self, PAGE_BYTES, Page, Seed, page_rows};
+use super::{FOLDER, Row, owner, rows::KINDS};
 use crate::model::codec::{Encode, encoded};
 use crate::store::disk::{Access, Disk, File};
 use crate::store::log::{FrameKind, Scanned, Scanner, Segment, Tip};
-use crate::store::record::Fact;
+use crate::store::record::Spot;
 use crate::store::{Damage, Result, StoreError, checkpoint};
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 use hashlink::LruCache;
-use std::collections::BTreeMap;
-use std::{cell::RefCell, ops::RangeInclusive, rc::Rc, sync::Arc};
+use std::{cell::RefCell, marker::PhantomData, rc::Rc, sync::Arc};
 
 const OPEN_RUNS_MAX: usize = 32;
 
 encoded! {
-    /// The log between two checkpoints, within one segment. Each shard of the time wrote one run for it.
+    /// The log between two checkpoints, within one segment. Each shard of the time wrote runs for it.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Generation {
         pub start: Tip,
         pub end: Tip,
         pub shards: u32,
     }
+
+    /// One shard's part of a generation. It has the records of the queues that the shard owned.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+    pub struct RunId {
+        pub generation: u32,
+        pub part: u32,
+    }
 }
 
+/// A run, and its kind.
+type FileId = (RunId, &'static str);
+
 impl Generation {
-    fn file_name(&self, part: usize) -> String {
-        format!("{:020}-{:020}-{part}of{}.run", self.start.position, self.end.position, self.shards)
+    fn file_name(&self, part: u32, kind: &str) -> String {
+        format!("{:020}-{:020}-{part}of{}.{kind}", self.start.position, self.end.position, self.shards)
     }
 
-    fn seed(&self, part: usize) -> Seed {
-        Seed(crc32fast::hash(&(*self, part as u32).encoded()))
+    fn seed(&self, part: u32, kind: &str) -> Seed {
+        Seed(crc32fast::hash(&((*self, part), kind.to_owned()).encoded()))
     }
 }
 
 /// Removes the files that no generation names: those of a checkpoint that was never published.
 pub async fn remove_strays(disk: &dyn Disk, generations: &[Generation]) -> Result<()> {
-    let names = generations.iter().flat_map(|it| (0..it.shards as usize).map(|part| it.file_name(part)));
+    let parts = generations.iter().flat_map(|it| (0..it.shards).map(move |part| (it, part)));
+    let names = parts.flat_map(|(it, part)| KINDS.map(|kind| it.file_name(part, kind)));
     let known: HashSet<String> = names.chain([checkpoint::FILE_NAME.into()]).collect();
     for stray in disk.list(FOLDER).await?.iter().filter(|name| !known.contains(*name)) {
         disk.remove(&format!("{FOLDER}/{stray}")).await?;
@@ -51,24 +60,20 @@ pub struct Archive {
     disk: Arc<dyn Disk>,
     generations: RefCell<Vec<Generation>>,
     /// Sealed runs whose files are still being written.
-    unwritten: RefCell<HashMap<RunId, Bytes>>,
-    files: RefCell<LruCache<RunId, Rc<dyn File>>>,
-    pages: RefCell<LruCache<(RunId, usize), Page>>,
+    unwritten: RefCell<HashMap<FileId, Bytes>>,
+    files: RefCell<LruCache<FileId, Rc<dyn File>>>,
+    pages: RefCell<LruCache<(FileId, usize), Page>>,
     /// One rebuild at a time, so that readers of one damaged run do not each scan the log.
     rebuilding: futures_util::lock::Mutex<()>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct RunId {
-    generation: u32,
-    part: usize,
-}
-
-/// What one run has of a queue.
-enum Probe {
-    Nothing,
-    OnlyEarlier,
-    Found(Vec<Entry>),
+/// The rows of one run.
+pub struct Rows<'a, R> {
+    archive: &'a Archive,
+    file: FileId,
+    /// The page last used, with its number.
+    held: (usize, Page),
+    kind: PhantomData<R>,
 }
 
 impl Archive {
@@ -83,8 +88,8 @@ impl Archive {
         }
     }
 
-    pub fn restore(&self, generations: &[Generation]) {
-        self.generations.replace(generations.to_vec());
+    pub fn extend(&self, generations: &[Generation]) {
+        self.generations.borrow_mut().extend(generations);
     }
 
     /// The number that the next generation gets.
@@ -92,160 +97,103 @@ impl Archive {
         self.generations.borrow().len() as u32
     }
 
-    /// Adds a generation with this shard's part of it, which can be searched at once. Returns its write.
-    pub fn add(
+    pub fn generation(&self, number: u32) -> Generation {
+        self.generations.borrow()[number as usize]
+    }
+
+    /// The segment that holds `position`, unless that is in the open generation.
+    pub fn segment_of(&self, position: u64) -> Option<Segment> {
+        let generations = self.generations.borrow();
+        Some(generations.get(generations.partition_point(|it| it.end.position <= position))?.start.segment)
+    }
+
+    /// Adds a run of a known generation, which this shard can read at once. Returns its write.
+    pub fn add<R: Row>(
         self: &Rc<Self>,
-        generation: Generation,
-        part: usize,
-        queues: &[(QueueId, Vec<Entry>)],
-    ) -> impl Future<Output = Result<()>> + use<> {
-        let (run, archive) = (RunId { generation: self.next_generation(), part }, self.clone());
-        self.generations.borrow_mut().push(generation);
-        let bytes = run::encode(generation.seed(part), queues);
-        self.unwritten.borrow_mut().insert(run, bytes.clone());
+        run: RunId,
+        rows: Vec<R>,
+    ) -> impl Future<Output = Result<()>> + use<R> {
+        let (file, bytes, archive) = ((run, R::KIND), self.encode(run, rows), self.clone());
+        self.unwritten.borrow_mut().insert(file, bytes.clone());
         async move {
-            archive.disk.publish(FOLDER, &generation.file_name(part), &bytes, 0).await?;
-            archive.unwritten.borrow_mut().remove(&run);
+            archive.disk.publish(FOLDER, &archive.file_name(file), &bytes, 0).await?;
+            archive.unwritten.borrow_mut().remove(&file);
             Ok(())
         }
     }
 
-    /// The entries from `target` on, which lies in one of `generations`, and the segment that they are in.
-    pub async fn find(
-        &self,
-        queue: QueueId,
-        target: Target,
-        extent: Extent,
-        generations: RangeInclusive<u32>,
-    ) -> Result<(Segment, Vec<Entry>)> {
-        let mut candidates: Vec<u32> = generations.clone().collect();
-        let mut earliest = None;
-        while let Some(&number) = candidates.get(candidates.len() / 2) {
-            let (middle, generation) = (candidates.len() / 2, self.generation(number));
-            let run = RunId { generation: number, part: owner(queue, generation.shards as usize) };
-            match self.probe_or_rebuild(run, queue, target, extent).await? {
-                Probe::Nothing => _ = candidates.remove(middle),
-                Probe::OnlyEarlier => _ = candidates.drain(..=middle),
-                Probe::Found(entries) => {
-                    let exact = matches!(target, Target::Offset(offset) if entries[0].first_offset <= offset);
-                    candidates.truncate(if exact { 0 } else { middle });
-                    earliest = Some((generation.start.segment, entries));
-                }
-            }
-        }
-        earliest.ok_or_else(|| self.damaged(RunId { generation: *generations.start(), part: 0 }, 0))
-    }
-
-    fn generation(&self, number: u32) -> Generation {
-        self.generations.borrow()[number as usize]
-    }
-
-    fn name(&self, run: RunId) -> String {
-        format!("{FOLDER}/{}", self.generation(run.generation).file_name(run.part))
-    }
-
-    fn damaged(&self, run: RunId, page: usize) -> StoreError {
-        let (path, byte) = (self.disk.path(&self.name(run)), (page * PAGE_BYTES) as u64);
-        StoreError::Corrupt { path, byte, damage: Damage::IndexPage }
-    }
-
-    async fn probe_or_rebuild(
-        &self,
-        run: RunId,
-        queue: QueueId,
-        target: Target,
-        extent: Extent,
-    ) -> Result<Probe> {
-        if let Ok(probe) = self.probe(run, queue, target, extent).await {
-            return Ok(probe);
+    /// What `look` finds in a run. If the run cannot be read, it is rebuilt and `look` starts again.
+    pub async fn read<R: Row, T>(&self, run: RunId, look: impl AsyncFn(Rows<R>) -> Result<T>) -> Result<T> {
+        let file = (run, R::KIND);
+        let attempt = async || {
+            let held = (0, self.page(file, 0).await?);
+            look(Rows { archive: self, file, held, kind: PhantomData }).await
+        };
+        if let Ok(found) = attempt().await {
+            return Ok(found);
         }
         let _alone = self.rebuilding.lock().await;
         // Another reader or shard may have rebuilt it meanwhile.
-        self.forget(run);
-        match self.probe(run, queue, target, extent).await {
-            Ok(probe) => return Ok(probe),
+        self.forget(file);
+        match attempt().await {
+            Ok(found) => return Ok(found),
             Err(cause) => tracing::warn!("rebuilding an index run from the log: {cause}"),
         }
-        self.rebuild(run).await?;
-        self.forget(run);
-        self.probe(run, queue, target, extent).await
+        self.rebuild::<R>(run).await?;
+        self.forget(file);
+        attempt().await
     }
 
-    fn forget(&self, run: RunId) {
-        self.files.borrow_mut().remove(&run);
-        self.pages.borrow_mut().retain(|(cached, _), _| *cached != run);
+    fn encode<R: Row>(&self, run: RunId, mut rows: Vec<R>) -> Bytes {
+        R::sort(&mut rows);
+        run::encode(self.generation(run.generation).seed(run.part, R::KIND), &rows)
     }
 
-    async fn probe(&self, run: RunId, queue: QueueId, target: Target, mut extent: Extent) -> Result<Probe> {
-        let mut held = (0, self.page(run, 0).await?);
-        let count = held.1.run_entries;
-        let mut entry_at = async |slot: usize| {
-            if held.0 != slot / PAGE_ENTRIES {
-                held = (slot / PAGE_ENTRIES, self.page(run, slot / PAGE_ENTRIES).await?);
-            }
-            // A rebuilt run also lists deleted topics, so its pages do not mix with the original's.
-            if held.1.run_entries == count {
-                Ok(held.1.entry(slot % PAGE_ENTRIES))
-            } else {
-                Err(self.damaged(run, held.0))
-            }
-        };
-        let (mut low, mut high) = (0, count);
-        while low < high {
-            let middle = low.midpoint(high);
-            let (found, entry) = entry_at(middle).await?;
-            if found < queue || (found == queue && target.is_after_entry(&entry)) {
-                low = middle + 1;
-            } else {
-                high = middle;
-            }
-        }
-        let mut entries = Vec::new();
-        for slot in low..count {
-            let (found, entry) = entry_at(slot).await?;
-            entries.extend((found == queue).then_some(entry));
-            if found != queue || !extent.take(&entry) {
-                break;
-            }
-        }
-        Ok(if !entries.is_empty() {
-            Probe::Found(entries)
-        } else if low > 0 && entry_at(low - 1).await?.0 == queue {
-            Probe::OnlyEarlier
-        } else {
-            Probe::Nothing
-        })
+    fn file_name(&self, (run, kind): FileId) -> String {
+        self.generation(run.generation).file_name(run.part, kind)
     }
 
-    async fn page(&self, run: RunId, number: usize) -> Result<Page> {
-        if let Some(page) = self.pages.borrow_mut().get(&(run, number)) {
+    pub(super) fn damaged(&self, file: FileId, page: usize) -> StoreError {
+        let path = self.disk.path(&format!("{FOLDER}/{}", self.file_name(file)));
+        StoreError::Corrupt { path, byte: (page * PAGE_BYTES) as u64, damage: Damage::IndexPage }
+    }
+
+    fn forget(&self, file: FileId) {
+        self.files.borrow_mut().remove(&file);
+        self.pages.borrow_mut().retain(|(cached, _), _| *cached != file);
+    }
+
+    async fn page(&self, file @ (run, kind): FileId, number: usize) -> Result<Page> {
+        if let Some(page) = self.pages.borrow_mut().get(&(file, number)) {
             return Ok(page.clone());
         }
         let offset = number * PAGE_BYTES;
-        let unwritten =
-            self.unwritten.borrow().get(&run).map(|run| Bytes::copy_from_slice(&run[offset..][..PAGE_BYTES]));
+        let unwritten = self
+            .unwritten
+            .borrow()
+            .get(&file)
+            .map(|run| Bytes::copy_from_slice(&run[offset..][..PAGE_BYTES]));
         let bytes = match unwritten {
             Some(bytes) => bytes,
-            None => self.file(run).await?.read(offset as u64, PAGE_BYTES).await?,
+            None => self.open(file).await?.read(offset as u64, PAGE_BYTES).await?,
         };
-        let seed = self.generation(run.generation).seed(run.part);
-        let page = Page::check(seed, number, bytes).ok_or_else(|| self.damaged(run, number))?;
-        self.pages.borrow_mut().insert((run, number), page.clone());
+        let seed = self.generation(run.generation).seed(run.part, kind);
+        let page = Page::check(seed, number, bytes).ok_or_else(|| self.damaged(file, number))?;
+        self.pages.borrow_mut().insert((file, number), page.clone());
         Ok(page)
     }
 
-    async fn file(&self, run: RunId) -> Result<Rc<dyn File>> {
-        if let Some(file) = self.files.borrow_mut().get(&run) {
-            return Ok(file.clone());
+    async fn open(&self, file: FileId) -> Result<Rc<dyn File>> {
+        if let Some(open) = self.files.borrow_mut().get(&file) {
+            return Ok(open.clone());
         }
-        let file = self.disk.open(&self.name(run), Access::Read).await?;
-        self.files.borrow_mut().insert(run, file.clone());
-        Ok(file)
+        let open = self.disk.open(&format!("{FOLDER}/{}", self.file_name(file)), Access::Read).await?;
+        self.files.borrow_mut().insert(file, open.clone());
+        Ok(open)
     }
 
-    async fn rebuild(&self, run: RunId) -> Result<()> {
-        let generation = self.generation(run.generation);
-        let mut queues = BTreeMap::<QueueId, Vec<Entry>>::new();
+    async fn rebuild<R: Row>(&self, run: RunId) -> Result<()> {
+        let (generation, mut rows) = (self.generation(run.generation), Vec::new());
         let mut scanner = Scanner::open(&*self.disk, generation.start).await?;
         while scanner.tip().position < generation.end.position {
             let records = match scanner.next().await? {
@@ -256,14 +204,44 @@ impl Archive {
                 }
             };
             for (position, record) in records.iter() {
-                if let Fact::Messages(stamp) = &record.fact
-                    && owner(stamp.queue, generation.shards as usize) == run.part
-                {
-                    queues.entry(stamp.queue).or_default().push(Entry::new(stamp, position, record.size()));
+                let part = record.fact.contents().map(|it| owner(it.queue, generation.shards as usize));
+                if part == Some(run.part as usize) {
+                    R::index(&record.fact, Spot { position, size: record.size() as u32 }, &mut rows);
                 }
             }
         }
-        let bytes = run::encode(generation.seed(run.part), &Vec::from_iter(queues));
-        self.disk.publish(FOLDER, &generation.file_name(run.part), &bytes, 0).await
+        self.disk.publish(FOLDER, &self.file_name((run, R::KIND)), &self.encode(run, rows), 0).await
+    }
+}
+
+impl<R: Row> Rows<'_, R> {
+    pub fn count(&self) -> usize {
+        self.held.1.run_rows
+    }
+
+    pub async fn get(&mut self, slot: usize) -> Result<R> {
+        let (number, count) = (slot / page_rows::<R>(), self.count());
+        if self.held.0 != number && slot < count {
+            self.held = (number, self.archive.page(self.file, number).await?);
+        }
+        // A rebuilt run may also list deleted topics, so its pages do not mix with the original's.
+        if slot >= count || self.count() != count {
+            return Err(self.archive.damaged(self.file, number));
+        }
+        Ok(self.held.1.row(slot % page_rows::<R>()))
+    }
+
+    /// The first slot whose row is not `before`. All that are must come first.
+    pub async fn partition_point(&mut self, before: impl Fn(R) -> bool) -> Result<usize> {
+        let (mut low, mut high) = (0, self.count());
+        while low < high {
+            let middle = low.midpoint(high);
+            if before(self.get(middle).await?) {
+                low = middle + 1;
+            } else {
+                high = middle;
+            }
+        }
+        Ok(low)
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::model::Timestamp;
 use crate::model::codec::encoded;
-use crate::store::record::Stamp;
+use crate::store::{fact::Stamp, record::Spot};
 
 encoded! {
     /// Where one record of a queue is.
@@ -18,9 +18,15 @@ encoded! {
 }
 
 impl Entry {
-    pub fn new(stamp: &Stamp, position: u64, size: usize) -> Self {
-        let Stamp { first_offset, stored_at, tags, count, .. } = *stamp;
-        Self { first_offset, position, stored_at, tags, size: size as u32, count }
+    #[inline]
+    pub fn new(stamp: &Stamp, Spot { position, size }: Spot) -> Self {
+        let Stamp { first_offset, tags, ref contents, .. } = *stamp;
+        Self { first_offset, position, stored_at: contents.stored_at, tags, size, count: contents.count }
+    }
+
+    #[inline]
+    pub fn spot(&self) -> Spot {
+        Spot { position: self.position, size: self.size }
     }
 
     pub fn end_offset(&self) -> u64 {

@@ -1,17 +1,20 @@
-//! The ConsumeQueue: from a queue's offsets and times to log positions.
+//! Indexes: from a queue's offsets and times, and from keys and ids, to log positions.
 //!
-//! A queue's newest entries are in memory, in its [`QueueIndex`]. Each checkpoint ends a [`Generation`]:
-//! every shard then seals its entries into one immutable, sorted run. Runs are caches, and one that is
-//! missing or damaged is rebuilt from the log when it is next needed.
+//! The newest entries are in memory. Each checkpoint ends a [`Generation`]: every shard then seals its
+//! entries into immutable runs, one for each kind of [`Row`]. Runs are caches, and one that is missing or
+//! damaged is rebuilt from the log when it is next needed.
 
 mod archive;
 mod entry;
 mod queue;
+mod rows;
 mod run;
+mod search;
 
-pub use archive::{Archive, Generation, remove_strays};
+pub use archive::{Archive, Generation, RunId, remove_strays};
 pub use entry::{Entry, Extent, Target};
 pub use queue::{Place, QueueIndex};
+pub use rows::{KeyRow, OnceRow, ParkedRow, QueueRow, Row};
 
 use crate::model::QueueId;
 

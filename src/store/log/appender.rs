@@ -4,7 +4,7 @@ use super::frame::HEADER_BYTES;
 use super::runway::Runway;
 use super::{FrameKind, Log, Segment, Submission, Tip};
 use crate::store::Result;
-use crate::store::disk::{Access, Blocks, Disk, File, round_up};
+use crate::store::disk::{Access, BLOCK_BYTES, Blocks, Disk, File, round_up};
 use crate::store::record::Records;
 use futures_lite::future::{self, BoxedLocal, FutureExt};
 use std::task::{Context, Poll};
@@ -86,7 +86,7 @@ impl Appender {
         I: Iterator<Item = &'a Submission> + Clone,
     {
         if self.tip.position - self.tip.segment.base >= self.tip.segment.size / 2 && self.spare.is_none() {
-            self.spare = Some(self.make_spare());
+            self.spare = Some(self.make_spare(0));
         }
         self.write(FrameKind::Records, submissions)
     }
@@ -137,9 +137,10 @@ impl Appender {
         Ok(())
     }
 
-    /// Closes this segment and moves to the next. No write may be in flight.
-    pub async fn roll(&mut self) -> Result<()> {
-        let next = self.spare.take().unwrap_or_else(|| self.make_spare()).await?;
+    /// Closes this segment and moves to the next. If that has yet to be made, it gets room for
+    /// `payload_len`, which may be a copy of a message from larger segments. No write may be in flight.
+    pub async fn roll(&mut self, payload_len: usize) -> Result<()> {
+        let next = self.spare.take().unwrap_or_else(|| self.make_spare(payload_len)).await?;
         self.mark(FrameKind::SegmentEnd).await?;
         self.file = self.disk.open(&next.name(), self.access).await?;
         self.tip.enter(next);
@@ -155,9 +156,10 @@ impl Appender {
         }
     }
 
-    fn make_spare(&self) -> BoxedLocal<Result<Segment>> {
+    fn make_spare(&self, payload_len: usize) -> BoxedLocal<Result<Segment>> {
         let (disk, log) = (self.disk.clone(), self.tip.log);
-        let segment = Segment { base: self.tip.segment.end(), size: self.segment_bytes };
+        let needed = round_up(HEADER_BYTES + payload_len) + 2 * BLOCK_BYTES;
+        let segment = Segment { base: self.tip.segment.end(), size: self.segment_bytes.max(needed as u64) };
         glommio::spawn_local(async move { segment.create(&*disk, log).await }).boxed_local()
     }
 }

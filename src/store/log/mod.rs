@@ -19,7 +19,7 @@ mod submission;
 pub use appender::{Appender, Written};
 pub use directory::Log;
 pub use frame::{FrameKind, LogId, Tip};
-pub use reader::LogReader;
+pub use reader::{Loaded, LogReader};
 pub use scanner::{Scanned, Scanner};
 pub use segment::{SEGMENT_BYTES_MAX, Segment};
 pub use submission::Submission;

@@ -3,8 +3,8 @@
 use super::Segment;
 use crate::model::{Batch, QueueId, StoredBatch};
 use crate::store::disk::{Access, BLOCK_BYTES, Disk, File, round_up};
-use crate::store::index::Entry;
-use crate::store::record::{Fact, Record, Records};
+use crate::store::fact::{Fact, Stamp};
+use crate::store::record::{Record, Records, Spot};
 use crate::store::{Damage, Result};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
@@ -26,7 +26,6 @@ pub struct LogReader {
     files: RefCell<LruCache<u64, Rc<dyn File>>>,
     /// This shard's records among the newest frames, in log order. Shards share the frames' memory.
     tail: RefCell<VecDeque<Records>>,
-    tail_bytes: u64,
     /// What was read from disk, for the next fetch of that queue and of the queues interleaved with it.
     spans: RefCell<Spans>,
 }
@@ -38,11 +37,11 @@ struct Spans {
 }
 
 impl LogReader {
-    pub fn new(disk: Arc<dyn Disk>, tail_bytes: usize, span_bytes: usize) -> Self {
+    pub fn new(disk: Arc<dyn Disk>, span_bytes: usize) -> Self {
         let spans =
             Spans { by_position: BTreeMap::new(), oldest_first: VecDeque::new(), room: span_bytes as isize };
         let files = LruCache::new(OPEN_SEGMENTS_MAX).into();
-        Self { disk, files, tail: RefCell::default(), tail_bytes: tail_bytes as u64, spans: spans.into() }
+        Self { disk, files, tail: RefCell::default(), spans: spans.into() }
     }
 
     /// Adds records to the tail cache.
@@ -50,73 +49,63 @@ impl LogReader {
         self.tail.borrow_mut().push_back(records);
     }
 
-    /// Lets go of what has left the tail, now that the log ends at `position`.
-    pub fn advance_to(&self, position: u64) {
+    /// Lets go of what lies before `position`.
+    pub fn forget_before(&self, position: u64) {
         let mut tail = self.tail.borrow_mut();
-        while tail.pop_front_if(|records| records.position + self.tail_bytes < position).is_some() {}
+        while tail.pop_front_if(|records| records.position < position).is_some() {}
     }
 
-    /// The messages of `entry`, if they are in the tail cache.
-    pub fn read_tail(&self, queue: QueueId, entry: &Entry) -> Option<StoredBatch> {
+    /// The record at `spot`, if it is in the tail cache.
+    #[inline]
+    pub fn read_tail(&self, spot: Spot) -> Option<Loaded> {
         let tail = self.tail.borrow();
         let records =
-            tail.get(tail.partition_point(|records| records.position <= entry.position).checked_sub(1)?)?;
-        let record = Record::parse(within(&records.bytes, records.position, entry)?);
-        Some(
-            record
-                .and_then(|record| messages(&records.bytes, &record, queue, entry))
-                .expect("the tail is as written"),
-        )
+            tail.get(tail.partition_point(|records| records.position <= spot.position).checked_sub(1)?)?;
+        let record = Record::parse(within(&records.bytes, records.position, spot)?);
+        Some(Loaded::new(&records.bytes, record.expect("the tail is as written")))
     }
 
-    /// The messages of the first `wanted` entries, or of fewer, but at least one. The rest of `entries`
-    /// are read ahead. All are in `segment`, in log order.
-    pub async fn read(
-        &self,
-        segment: Segment,
-        queue: QueueId,
-        entries: &[Entry],
-        wanted: usize,
-    ) -> Result<Vec<StoredBatch>> {
-        let mut batches = Vec::with_capacity(wanted);
-        let mut loaded = Vec::new();
-        for (at, entry) in entries.iter().enumerate().take(wanted) {
-            if let Some(batch) = self.read_tail(queue, entry) {
-                batches.push(batch);
+    /// The records at the first `wanted` spots, or at fewer, but at least one. The rest of `spots` are read
+    /// ahead. They are in log order, and the first is in `segment`.
+    pub async fn read(&self, segment: Segment, spots: &[Spot], wanted: usize) -> Result<Vec<Loaded>> {
+        let spots = &spots[..spots.partition_point(|spot| spot.position < segment.end())];
+        let (mut records, mut loaded) = (Vec::with_capacity(wanted), Vec::new());
+        for (at, &spot) in spots.iter().enumerate().take(wanted) {
+            if let Some(record) = self.read_tail(spot) {
+                records.push(record);
                 continue;
             }
-            let mut span = self.spans.borrow().find(entry);
+            let mut span = self.spans.borrow().find(spot);
             if span.is_none() && loaded.is_empty() {
-                loaded = self.load(segment, &entries[at..]).await?;
+                loaded = self.load(segment, &spots[at..]).await?;
             }
             span = span.or_else(|| {
-                loaded.iter().find(|(start, bytes)| within(bytes, *start, entry).is_some()).cloned()
+                loaded.iter().find(|(start, bytes)| within(bytes, *start, spot).is_some()).cloned()
             });
-            let batch = span.ok_or(Damage::Shortened).and_then(|(start, bytes)| {
-                let record = Record::parse(within(&bytes, start, entry).ok_or(Damage::Shortened)?)?;
-                record.verify()?;
-                messages(&bytes, &record, queue, entry)
+            let record = span.ok_or(Damage::Shortened).and_then(|(start, bytes)| {
+                let record = Record::parse(within(&bytes, start, spot).ok_or(Damage::Shortened)?)?;
+                record.verify().map(|()| Loaded::new(&bytes, record))
             });
-            match batch {
-                Ok(batch) => batches.push(batch),
-                Err(damage) if batches.is_empty() => {
-                    return Err(segment.corrupt(&*self.disk, entry.position, damage));
+            match record {
+                Ok(record) => records.push(record),
+                Err(damage) if records.is_empty() => {
+                    return Err(segment.corrupt(&*self.disk, spot.position, damage));
                 }
-                // What came before is good. The next fetch starts here, and reads on or meets the damage.
+                // What came before is good. The next read starts here, and goes on or meets the damage.
                 Err(_) => break,
             }
         }
-        Ok(batches)
+        Ok(records)
     }
 
-    async fn load(&self, segment: Segment, entries: &[Entry]) -> Result<Vec<(u64, Bytes)>> {
+    async fn load(&self, segment: Segment, spots: &[Spot]) -> Result<Vec<(u64, Bytes)>> {
         let open = self.files.borrow_mut().get(&segment.base).cloned();
         let file = match open {
             Some(file) => file,
             None => self.disk.open(&segment.name(), Access::Read).await?,
         };
         self.files.borrow_mut().insert(segment.base, file.clone());
-        let spans = plan(entries);
+        let spans = plan(spots);
         let reads = spans
             .iter()
             .map(|span| file.read(span.start - segment.base, round_up((span.end - span.start) as usize)));
@@ -126,13 +115,12 @@ impl LogReader {
     }
 }
 
-/// Merges the first of `entries` into ranges that start on a block.
-fn plan(entries: &[Entry]) -> Vec<Range<u64>> {
+/// Merges the first of `spots` into ranges that start on a block.
+fn plan(spots: &[Spot]) -> Vec<Range<u64>> {
     let mut spans: Vec<Range<u64>> = Vec::new();
     let mut total = 0;
-    for entry in entries {
-        let (start, end) =
-            (entry.position - entry.position % BLOCK_BYTES as u64, entry.position + u64::from(entry.size));
+    for &Spot { position, size } in spots {
+        let (start, end) = (position - position % BLOCK_BYTES as u64, position + u64::from(size));
         match spans.last_mut() {
             Some(last) if start <= last.end + GAP_BYTES_MAX && end - last.start <= SPAN_BYTES_TARGET => {
                 total += end - std::mem::replace(&mut last.end, end);
@@ -149,26 +137,43 @@ fn plan(entries: &[Entry]) -> Vec<Range<u64>> {
     spans
 }
 
-fn within<'a>(bytes: &'a [u8], start: u64, entry: &Entry) -> Option<&'a [u8]> {
-    bytes.get(entry.position.checked_sub(start)? as usize..)?.get(..entry.size as usize)
+fn within(bytes: &[u8], start: u64, spot: Spot) -> Option<&[u8]> {
+    bytes.get(spot.position.checked_sub(start)? as usize..)?.get(..spot.size as usize)
 }
 
-fn messages(source: &Bytes, record: &Record, queue: QueueId, entry: &Entry) -> Result<StoredBatch, Damage> {
-    match record.fact {
-        Fact::Messages(stamp) if stamp.queue == queue && stamp.first_offset == entry.first_offset => {
-            let messages = Batch::from_parsed(stamp.count, source.slice_ref(record.body));
-            Ok(StoredBatch { first_offset: stamp.first_offset, stored_at: stamp.stored_at, messages })
+/// A record that was read back.
+pub struct Loaded {
+    pub fact: Fact,
+    pub messages: Batch,
+}
+
+impl Loaded {
+    #[inline]
+    fn new(source: &Bytes, Record { fact, body, .. }: Record) -> Self {
+        let count = fact.contents().map_or(0, |contents| contents.count);
+        Self { fact, messages: Batch::from_parsed(count, source.slice_ref(body)) }
+    }
+
+    /// Its messages, if they are those that the index names.
+    #[inline]
+    pub fn into_stored(self, queue: QueueId, offset: u64) -> Option<StoredBatch> {
+        match self.fact {
+            Fact::Messages(Stamp { contents, first_offset, .. })
+                if contents.queue == queue && first_offset == offset =>
+            {
+                Some(StoredBatch { first_offset, stored_at: contents.stored_at, messages: self.messages })
+            }
+            _ => None,
         }
-        _ => Err(Damage::WrongRecord),
     }
 }
 
 impl Spans {
-    fn find(&self, entry: &Entry) -> Option<(u64, Bytes)> {
+    fn find(&self, spot: Spot) -> Option<(u64, Bytes)> {
         // Spans overlap, so the nearest may end too early where one before it does not.
-        let mut nearest = self.by_position.range(..=entry.position).rev().take(4);
+        let mut nearest = self.by_position.range(..=spot.position).rev().take(4);
         nearest
-            .find(|(start, bytes)| within(bytes, **start, entry).is_some())
+            .find(|(start, bytes)| within(bytes, **start, spot).is_some())
             .map(|(start, bytes)| (*start, bytes.clone()))
     }
 

@@ -1,7 +1,7 @@
 //! Records that a shard has made ready, so that the writer only has to gather them.
 
 use crate::model::codec::{Encode, Sink};
-use crate::store::record::{Body, Fact};
+use crate::store::{fact::Fact, record::Body};
 use bytes::Bytes;
 use std::ops::Range;
 
@@ -18,6 +18,7 @@ pub struct Submission {
     checksums: Vec<u8>,
     size: usize,
     messages: u64,
+    index_weight: usize,
 }
 
 impl Submission {
@@ -26,7 +27,8 @@ impl Submission {
         let (start, packed) = (self.size, self.packed.len());
         body.write_header(fact, &mut self.packed).encode(&mut self.checksums);
         self.size += self.packed.len() - packed + body.bytes.len();
-        self.messages += u64::from(body.count);
+        self.messages += if matches!(fact, Fact::Messages(_)) { body.count.into() } else { 0 };
+        self.index_weight += fact.index_weight();
         if body.bytes.len() < SHARED_BYTES_MIN {
             self.packed.put(&body.bytes);
         } else {
@@ -39,10 +41,12 @@ impl Submission {
         self.size
     }
 
-    pub fn records(&self) -> usize {
-        self.checksums.len() / size_of::<u32>()
+    /// The sum of [`Fact::index_weight`].
+    pub fn index_weight(&self) -> usize {
+        self.index_weight
     }
 
+    /// How many messages it puts in queues.
     pub fn messages(&self) -> u64 {
         self.messages
     }

@@ -1,17 +1,24 @@
 //! Which topics and groups exist. Every shard holds a copy, and applies changes in log order.
 
+mod groups;
+
+pub use groups::{Need, OPERATOR};
+
 use crate::model::codec::encoded;
-use crate::model::limits::{GROUPS_MAX, TOPIC_NAME_BYTES_MAX, TOPIC_QUEUES_MAX, TOPICS_MAX};
-use crate::model::{Error, ErrorCode, GroupId, Name, QueueId, Result, Topic, TopicId};
-use crate::store::record::Setting;
+use crate::model::limits::{TOPIC_NAME_BYTES_MAX, TOPIC_QUEUES_MAX, TOPICS_MAX, WAIT_MS_MAX};
+use crate::model::{Error, ErrorCode, GroupId, Name, QueueId, Result, Topic, TopicChange, TopicId};
+use crate::store::fact::{Group, Setting};
 use foldhash::HashMap;
+use std::rc::Rc;
+
+const IDEMPOTENCY_WINDOW_MS_DEFAULT: u64 = 10 * 60 * 1000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
     topics: HashMap<Name, Topic>,
     topic_names: HashMap<TopicId, Name>,
-    groups: HashMap<Name, GroupId>,
-    group_names: HashMap<GroupId, Name>,
+    groups: HashMap<GroupId, Rc<Group>>,
+    group_ids: HashMap<Name, GroupId>,
     /// The highest id so far. Topics and groups draw from one series.
     last_id: u32,
     /// How many settings have been applied.
@@ -58,19 +65,6 @@ impl Catalog {
         self.topics.values()
     }
 
-    pub fn group(&self, name: &Name) -> Result<GroupId> {
-        let id = self.groups.get(name).copied();
-        id.ok_or_else(|| Error::new(ErrorCode::UnknownGroup, format!("there is no group {name}")))
-    }
-
-    pub fn has_group(&self, id: GroupId) -> bool {
-        self.group_names.contains_key(&id)
-    }
-
-    pub fn groups(&self) -> impl Iterator<Item = &Name> {
-        self.groups.keys()
-    }
-
     /// The setting that makes the topic, or none if `exist_ok` and it exists.
     pub fn create_topic(&self, name: Name, queues: u32, exist_ok: bool) -> Result<Option<Setting>> {
         if let Some(topic) = self.topics.get(&name) {
@@ -78,14 +72,22 @@ impl Catalog {
             return if exist_ok { Ok(None) } else { Err(Error::new(ErrorCode::TopicExists, message)) };
         }
         within("bytes in a topic's name", name.as_str().len(), TOPIC_NAME_BYTES_MAX)?;
+        self.new_topic(name, queues).map(Some)
+    }
+
+    fn new_topic(&self, name: Name, queues: u32) -> Result<Setting> {
         within("queues in a topic", queues as usize, TOPIC_QUEUES_MAX as usize)?;
         within("topics", self.topics.len() + 1, TOPICS_MAX)?;
-        Ok(Some(Setting::Topic(Topic {
-            id: TopicId(self.next_id()?),
-            name,
-            queues,
-            idempotency_window_ms: 600_000,
-        })))
+        let idempotency_window_ms = IDEMPOTENCY_WINDOW_MS_DEFAULT;
+        Ok(Setting::Topic(Topic { id: TopicId(self.next_id()?), name, queues, idempotency_window_ms }))
+    }
+
+    pub fn configure_topic(&self, name: &Name, changes: &[TopicChange]) -> Result<Option<Setting>> {
+        let mut topic = self.topic(name)?.clone();
+        for TopicChange::IdempotencyWindowMs(window_ms) in changes {
+            topic.idempotency_window_ms = check_wait("milliseconds in an idempotency window", *window_ms)?;
+        }
+        Ok((topic != *self.topic(name)?).then_some(Setting::Topic(topic)))
     }
 
     pub fn grow_topic(&self, name: &Name, queues: u32) -> Result<Option<Setting>> {
@@ -96,15 +98,6 @@ impl Catalog {
         }
         within("queues in a topic", queues as usize, TOPIC_QUEUES_MAX as usize)?;
         Ok((queues > topic.queues).then(|| Setting::Topic(Topic { queues, ..topic.clone() })))
-    }
-
-    /// The setting that makes the group, or none if it exists.
-    pub fn create_group(&self, name: Name) -> Result<Option<Setting>> {
-        if self.groups.contains_key(&name) {
-            return Ok(None);
-        }
-        within("groups", self.groups.len() + 1, GROUPS_MAX)?;
-        Ok(Some(Setting::Group { id: GroupId(self.next_id()?), name }))
     }
 
     fn next_id(&self) -> Result<u32> {
@@ -120,23 +113,23 @@ impl Catalog {
                 self.topic_names.insert(topic.id, topic.name.clone());
                 self.topics.insert(topic.name.clone(), topic.clone());
             }
-            Setting::Group { id, name } => {
-                self.last_id = self.last_id.max(id.0);
-                self.group_names.insert(*id, name.clone());
-                self.groups.insert(name.clone(), *id);
+            Setting::Group(group) => {
+                self.last_id = self.last_id.max(group.id.0);
+                self.group_ids.insert(group.name.clone(), group.id);
+                self.groups.insert(group.id, Rc::new(group.clone()));
             }
             Setting::TopicDeleted(id) => {
                 _ = self.topic_names.remove(id).map(|name| self.topics.remove(&name))
             }
             Setting::GroupDeleted(id) => {
-                _ = self.group_names.remove(id).map(|name| self.groups.remove(&name))
+                _ = self.groups.remove(id).map(|group| self.group_ids.remove(&group.name))
             }
         }
     }
 
     pub(super) fn save(&self) -> SavedCatalog {
         let topics = self.topics.values().cloned().map(Setting::Topic);
-        let groups = self.groups.iter().map(|(name, id)| Setting::Group { id: *id, name: name.clone() });
+        let groups = self.groups().map(|group| Setting::Group(group.clone()));
         SavedCatalog {
             settings: topics.chain(groups).collect(),
             last_id: self.last_id,
@@ -161,6 +154,10 @@ pub fn check_queue(topic: &Topic, index: u32) -> Result<QueueId> {
     Ok(QueueId { topic: topic.id, index })
 }
 
-fn within(what: &str, found: usize, limit: usize) -> Result<()> {
+pub fn check_wait(what: &str, wait_ms: u64) -> Result<u64> {
+    within(what, wait_ms as usize, WAIT_MS_MAX as usize).map(|()| wait_ms)
+}
+
+pub fn within(what: &str, found: usize, limit: usize) -> Result<()> {
     if found > limit { Err(Error::over_limit(what, found, limit)) } else { Ok(()) }
 }

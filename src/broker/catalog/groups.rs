@@ -1,0 +1,203 @@
+//! The catalog's groups, and the topics that their failed messages go through.
+
+use super::{Catalog, check_wait, within};
+use crate::model::limits::{GROUP_NAME_BYTES_MAX, GROUP_TOPICS_MAX, GROUPS_MAX, WAITS_MAX};
+use crate::model::{
+    DEAD_LETTER_TOPIC_PREFIX, Error, ErrorCode, Filter, GroupChange, GroupId, GroupSettings, Name, QueueId,
+    RETRY_TOPIC_PREFIX, Result, Topic,
+};
+use crate::store::fact::{Group, Setting};
+use std::rc::Rc;
+
+/// The group whose progress in a dead-letter topic is what has been redriven or purged. It always exists.
+pub const OPERATOR: GroupId = GroupId(0);
+
+/// What must be added to the catalog before a message can be moved. Such topics are made on first use.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Need {
+    Group(Name),
+    /// The group must list the topic.
+    Listing {
+        group: GroupId,
+        topic: Name,
+    },
+    Queues {
+        topic: Name,
+        count: u32,
+    },
+}
+
+fn retry_topic_name(group: &Name) -> Name {
+    prefixed(RETRY_TOPIC_PREFIX, group)
+}
+
+fn prefixed(prefix: &str, group: &Name) -> Name {
+    format!("{prefix}{group}").parse().expect("a group's name leaves room for a prefix")
+}
+
+fn check_group_name(name: &Name) -> Result<()> {
+    within("bytes in a group's name", name.as_str().len(), GROUP_NAME_BYTES_MAX)
+}
+
+impl Group {
+    pub fn filter(&self, topic: &Name) -> Option<&Filter> {
+        self.topics.iter().find(|(name, _)| name == topic).map(|(_, filter)| filter)
+    }
+
+    /// The numbers of the topic's two queues in the retry topic: for failures, then for suspects. They are
+    /// apart so that members of other topics never meet them, and suspects can be leased one by one.
+    pub fn retry_queues(&self, topic: &Name) -> Option<[u32; 2]> {
+        let place = self.topics.iter().position(|(name, _)| name == topic)? as u32;
+        Some([2 * place, 2 * place + 1])
+    }
+}
+
+impl Catalog {
+    pub fn group(&self, name: &Name) -> Result<&Rc<Group>> {
+        let group = self.group_ids.get(name).and_then(|id| self.groups.get(id));
+        group.ok_or_else(|| Error::new(ErrorCode::UnknownGroup, format!("there is no group {name}")))
+    }
+
+    pub fn group_by_id(&self, id: GroupId) -> Result<&Rc<Group>> {
+        self.groups.get(&id).ok_or_else(|| Error::new(ErrorCode::UnknownGroup, "the group was deleted"))
+    }
+
+    pub fn has_group(&self, id: GroupId) -> bool {
+        id == OPERATOR || self.groups.contains_key(&id)
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = &Group> {
+        self.groups.values().map(Rc::as_ref)
+    }
+
+    pub fn retry_topic(&self, group: &Group) -> Option<&Topic> {
+        self.topics.get(&retry_topic_name(&group.name))
+    }
+
+    /// The queue through which the group's failed messages of `topic` come back.
+    pub fn retry_queue(&self, group: &Group, topic: &Name, suspect: bool) -> Result<QueueId, Need> {
+        let queues = group
+            .retry_queues(topic)
+            .ok_or_else(|| Need::Listing { group: group.id, topic: topic.clone() })?;
+        match self.retry_topic(group).filter(|retries| retries.queues > queues[1]) {
+            Some(retries) => Ok(QueueId { topic: retries.id, index: queues[usize::from(suspect)] }),
+            None => Err(Need::Queues { topic: retry_topic_name(&group.name), count: queues[1] + 1 }),
+        }
+    }
+
+    /// Where the group's dead letters from a queue numbered `index` go.
+    pub fn dead_letter_queue(&self, group: &Group, index: u32) -> Result<QueueId, Need> {
+        let own = || prefixed(DEAD_LETTER_TOPIC_PREFIX, &group.name);
+        let name = group.settings.dead_letter_topic.clone().unwrap_or_else(own);
+        let topic = self.topics.get(&name).ok_or(Need::Queues { topic: name, count: 1 })?;
+        Ok(QueueId { topic: topic.id, index: index % topic.queues })
+    }
+
+    /// Every topic that may hold the group's dead letters, by id.
+    pub fn dead_letter_topics(&self, group: &Group) -> Vec<Topic> {
+        let own = prefixed(DEAD_LETTER_TOPIC_PREFIX, &group.name);
+        let names = group.dead_letter_topics.iter().chain([&own]);
+        let mut topics: Vec<_> = names.filter_map(|name| self.topics.get(name)).cloned().collect();
+        topics.sort_unstable_by_key(|topic| topic.id);
+        topics.dedup();
+        topics
+    }
+
+    /// The setting that meets `need`, or none if it is met.
+    pub fn provide(&self, need: Need) -> Result<Option<Setting>> {
+        match need {
+            Need::Group(name) => self.configure_group(name, true, Vec::new()),
+            Need::Listing { group, topic } => self.subscribe(group, &topic, None),
+            Need::Queues { topic, count } => match self.topics.get(&topic) {
+                Some(known) => self.grow_topic(&topic, count.max(known.queues)),
+                None => self.new_topic(topic, count).map(Some),
+            },
+        }
+    }
+
+    /// The setting that makes `changes`, and with `create` the group too, or none if nothing would change.
+    pub fn configure_group(
+        &self,
+        name: Name,
+        create: bool,
+        changes: Vec<GroupChange>,
+    ) -> Result<Option<Setting>> {
+        let mut group = match self.group(&name) {
+            Err(_) if create => {
+                check_group_name(&name)?;
+                within("groups", self.groups.len() + 1, GROUPS_MAX)?;
+                let (id, settings) = (GroupId(self.next_id()?), GroupSettings::default());
+                Group { id, name, settings, topics: Vec::new(), dead_letter_topics: Vec::new() }
+            }
+            known => Group::clone(known?),
+        };
+        changes.into_iter().try_for_each(|change| change_group(&mut group, change))?;
+        Ok(self.if_changed(group))
+    }
+
+    /// The setting by which the group reads `topic`, with `filter` or else the one that it has.
+    pub fn subscribe(
+        &self,
+        group: GroupId,
+        topic: &Name,
+        filter: Option<&Filter>,
+    ) -> Result<Option<Setting>> {
+        let mut group = Group::clone(self.group_by_id(group)?);
+        if *topic == retry_topic_name(&group.name) {
+            let message =
+                format!("group {} gets its retries with the topics that they came from", group.name);
+            return Err(Error::new(ErrorCode::Invalid, message));
+        }
+        match group.topics.iter_mut().find(|(name, _)| name == topic) {
+            Some((_, known)) => *known = filter.unwrap_or(known).clone(),
+            None => group.topics.push((topic.clone(), filter.cloned().unwrap_or_default())),
+        }
+        within("topics that one group reads", group.topics.len(), GROUP_TOPICS_MAX)?;
+        Ok(self.if_changed(group))
+    }
+
+    /// The settings that delete the group and its retries. Its dead letters stay.
+    pub fn delete_group(&self, name: &Name) -> Result<Vec<Setting>> {
+        let group = self.group(name)?;
+        let retries = self.retry_topic(group).map(|topic| Setting::TopicDeleted(topic.id));
+        Ok(retries.into_iter().chain([Setting::GroupDeleted(group.id)]).collect())
+    }
+
+    fn if_changed(&self, group: Group) -> Option<Setting> {
+        self.groups.get(&group.id).is_none_or(|known| **known != group).then_some(Setting::Group(group))
+    }
+}
+
+fn change_group(group: &mut Group, change: GroupChange) -> Result<()> {
+    let settings = &mut group.settings;
+    match change {
+        GroupChange::RetriesMax(retries_max) => settings.retries_max = retries_max,
+        GroupChange::Ordered(ordered) => settings.ordered = ordered,
+        GroupChange::Paused(paused) => settings.paused = paused,
+        GroupChange::RetryWaitsMs(waits) => {
+            within("waits in a retry schedule", waits.len(), WAITS_MAX)?;
+            let checked = waits.into_iter().map(|wait| check_wait("milliseconds before a retry", wait));
+            settings.retry_waits_ms = checked.collect::<Result<_>>()?;
+        }
+        GroupChange::DeadLetterTopic(topic) => {
+            if let Some(topic) = &topic {
+                let is_read = group.topics.iter().any(|(name, _)| name == topic);
+                if is_read || topic.as_str().starts_with(RETRY_TOPIC_PREFIX) {
+                    let message =
+                        format!("dead letters in {topic} would be delivered again: choose another topic");
+                    return Err(Error::new(ErrorCode::Invalid, message));
+                }
+                if !group.dead_letter_topics.contains(topic) {
+                    within(
+                        "dead-letter topics that one group has had",
+                        group.dead_letter_topics.len() + 1,
+                        WAITS_MAX,
+                    )?;
+                    group.dead_letter_topics.push(topic.clone());
+                }
+            }
+            settings.dead_letter_topic = topic;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,191 @@
+//! The parked records that are bound for one shard's queues. It holds 32 bytes for each, and never a body.
+//!
+//! They lie in blocks, one for each run that lists them. So a checkpoint needs only a bitmap for each block.
+
+use crate::model::codec::encoded;
+use crate::model::{QueueId, Ticket, Timestamp, TopicId};
+use crate::store::fact::Wait;
+use crate::store::index::{ParkedRow, RunId};
+use crate::store::record::Spot;
+use bytes::Bytes;
+use roaring::RoaringBitmap;
+
+#[derive(Debug)]
+pub struct ParkedSet {
+    /// By `base`. The last is the open generation's.
+    blocks: Vec<Block>,
+    /// The open generation's rows, whether their records are still parked or not.
+    recent: Vec<ParkedRow>,
+}
+
+#[derive(Debug, Default)]
+struct Block {
+    run: RunId,
+    /// Where its generation starts.
+    base: u64,
+    /// In log order.
+    entries: Vec<Parked>,
+    /// The slots in the run of those that are not gone.
+    live: RoaringBitmap,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Parked {
+    /// By the wall clock.
+    pub due: Timestamp,
+    past_base: u32,
+    slot: u32,
+    size: u32,
+    pub count: u32,
+    topic: TopicId,
+    index: u16,
+    pub wait: Wait,
+    pub stage: Stage,
+}
+
+const _: () = assert!(size_of::<Parked>() == 32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// The writer's schedule has a mark for it.
+    Scheduled,
+    /// A transaction that is due for a check, or whose check awaits its commit.
+    Checking,
+    /// Its fate is decided, and the record that says so is on its way.
+    Leaving,
+    /// As `Leaving`, for a transaction that becomes a dead letter.
+    Abandoning,
+    Gone,
+}
+
+encoded! {
+    #[derive(Debug)]
+    pub struct SavedBlock {
+        pub run: RunId,
+        live: Bytes,
+    }
+}
+
+impl SavedBlock {
+    pub fn slots(&self) -> Vec<u32> {
+        RoaringBitmap::deserialize_from(&self.live[..])
+            .expect("the checkpoint passed its checksum")
+            .iter()
+            .collect()
+    }
+}
+
+impl Parked {
+    pub fn queue(&self) -> QueueId {
+        QueueId { topic: self.topic, index: self.index.into() }
+    }
+
+    pub fn spot(&self, position: u64) -> Spot {
+        Spot { position, size: self.size }
+    }
+}
+
+impl Block {
+    fn push(&mut self, slot: u32, row: &ParkedRow) {
+        let ParkedRow { position, size, queue: QueueId { topic, index }, count, due, wait } = *row;
+        let past_base = u32::try_from(position - self.base).expect("a generation is far under 4 GiB");
+        let (index, stage) = (index as u16, Stage::Scheduled);
+        self.entries.push(Parked { due, past_base, slot, size, count, topic, index, wait, stage });
+        self.live.insert(slot);
+    }
+
+    fn find(&self, position: u64) -> Option<usize> {
+        let past_base = u32::try_from(position - self.base).ok()?;
+        let at = self.entries.binary_search_by_key(&past_base, |entry| entry.past_base).ok()?;
+        (self.entries[at].stage != Stage::Gone).then_some(at)
+    }
+
+    /// Frees the room of those that are gone, once they are a third.
+    fn compact(&mut self) {
+        if self.live.len() as usize * 3 <= self.entries.len() * 2 {
+            self.entries.retain(|entry| entry.stage != Stage::Gone);
+            self.entries.shrink_to_fit();
+        }
+    }
+}
+
+impl ParkedSet {
+    /// With the open generation starting at `base`.
+    pub fn new(base: u64) -> Self {
+        Self { blocks: vec![Block { base, ..Block::default() }], recent: Vec::new() }
+    }
+
+    /// Indexes a parked record, and keeps it if `is_live`.
+    pub fn push(&mut self, row: ParkedRow, is_live: bool) {
+        if is_live {
+            let open = self.blocks.len() - 1;
+            self.blocks[open].push(self.recent.len() as u32, &row);
+        }
+        self.recent.push(row);
+    }
+
+    fn find(&self, position: u64) -> Option<(usize, usize)> {
+        let end = self.blocks.partition_point(|block| block.base <= position);
+        // A generation has several blocks if it was written with another number of shards.
+        let base = self.blocks[end.checked_sub(1)?].base;
+        let mut candidates =
+            self.blocks[..end].iter().enumerate().rev().take_while(|(_, block)| block.base == base);
+        candidates.find_map(|(number, block)| Some((number, block.find(position)?)))
+    }
+
+    pub fn get(&self, position: u64) -> Option<&Parked> {
+        self.find(position).map(|(block, at)| &self.blocks[block].entries[at])
+    }
+
+    pub fn get_mut(&mut self, position: u64) -> Option<&mut Parked> {
+        self.find(position).map(|(block, at)| &mut self.blocks[block].entries[at])
+    }
+
+    pub fn remove(&mut self, position: u64) -> Option<Parked> {
+        let (block, at) = self.find(position)?;
+        let block = &mut self.blocks[block];
+        let removed = block.entries[at];
+        block.entries[at].stage = Stage::Gone;
+        block.live.remove(removed.slot);
+        block.compact();
+        Some(removed)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Ticket, &Parked)> {
+        self.blocks.iter().flat_map(|block| {
+            let live = block.entries.iter().filter(|entry| entry.stage != Stage::Gone);
+            live.map(|entry| {
+                (Ticket { queue: entry.queue(), position: block.base + u64::from(entry.past_base) }, entry)
+            })
+        })
+    }
+
+    /// Ends the open generation, and gives up its rows, which go into `run`. The next starts at `base`.
+    pub fn seal(&mut self, run: RunId, base: u64) -> Vec<ParkedRow> {
+        let open = self.blocks.last_mut().expect("one is always open");
+        open.run = run;
+        open.entries.shrink_to_fit();
+        self.blocks.retain(|block| !block.live.is_empty());
+        self.blocks.push(Block { base, ..Block::default() });
+        std::mem::take(&mut self.recent)
+    }
+
+    /// Call [`Self::seal`] first.
+    pub fn save(&self) -> Vec<SavedBlock> {
+        let saved = self.blocks.iter().filter(|block| !block.live.is_empty()).map(|block| {
+            let mut live = Vec::with_capacity(block.live.serialized_size());
+            block.live.serialize_into(&mut live).expect("memory takes every write");
+            SavedBlock { run: block.run, live: live.into() }
+        });
+        saved.collect()
+    }
+
+    /// Takes back rows of a sealed `run`, whose generation starts at `base`, each with its slot.
+    pub fn restore(&mut self, run: RunId, base: u64, rows: impl Iterator<Item = (u32, ParkedRow)>) {
+        let mut block = Block { run, base, ..Block::default() };
+        rows.for_each(|(slot, row)| block.push(slot, &row));
+        block.entries.shrink_to_fit();
+        let at = self.blocks.partition_point(|other| other.base <= base).min(self.blocks.len() - 1);
+        self.blocks.insert(at, block);
+    }
+}

@@ -1,0 +1,135 @@
+//! One group's progress in one queue: what it has finished, which is logged, and what it has leased, which is not.
+
+mod leases;
+
+pub use leases::{Held, Standing};
+
+use crate::model::codec::encoded;
+use crate::model::{MemberId, Timestamp};
+use crate::store::fact::Head;
+use rangemap::{RangeMap, RangeSet};
+use std::ops::Range;
+
+/// Invariant: `taken` is `latest.offsets`, the leases and the failures under way.
+#[derive(Debug, Default)]
+pub struct Progress {
+    /// What readers and checkpoints see. `None` until a fact about it is applied.
+    applied: Option<Done>,
+    /// That and what is pending, which decisions see.
+    pub latest: Done,
+    /// Whether any fact about it has been decided.
+    pub is_placed: bool,
+    taken: RangeSet<u64>,
+    leases: RangeMap<u64, Held>,
+    /// How many failures await their record.
+    failing: u32,
+    /// Whether a lease's messages are being read from disk. Others wait, so that leases go out in order.
+    pub is_reading: bool,
+    /// The offset consumer that the queue is assigned to, or 0.
+    pub assignee: MemberId,
+    /// In an ordered group: nobody may lease until the first, and only the head's holder until the second.
+    pub suspended_until: Timestamp,
+    pub reserved_until: Timestamp,
+    /// Whether the head's holder may still have messages that it leased before the broker started.
+    pub is_inherited: bool,
+    /// When it is next looked at for leases and waits that have ended.
+    pub alarm: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Done {
+    pub offsets: RangeSet<u64>,
+    pub resets: u32,
+    pub head: Head,
+}
+
+encoded! {
+    #[derive(Debug)]
+    pub struct SavedProgress {
+        offsets: Vec<Range<u64>>,
+        resets: u32,
+        head: Head,
+    }
+}
+
+impl Done {
+    /// The offset of the oldest message that is not finished.
+    pub fn watermark(&self) -> u64 {
+        self.offsets.get(&0).map_or(0, |first| first.end)
+    }
+
+    pub fn count(&self) -> u64 {
+        self.offsets.iter().map(|range| range.end - range.start).sum()
+    }
+
+    pub fn finish(&mut self, offsets: Range<u64>) {
+        if !offsets.is_empty() {
+            self.offsets.insert(offsets);
+        }
+    }
+
+    /// The holder stays, because it may still be at work.
+    pub fn reset(&mut self, offset: u64, resets: u32) {
+        let head = Head { holder: self.head.holder, lease_ms: self.head.lease_ms, ..Head::default() };
+        *self = Self { offsets: RangeSet::new(), resets, head };
+        self.finish(0..offset);
+    }
+}
+
+impl Progress {
+    pub fn applied(&self) -> Option<&Done> {
+        self.applied.as_ref()
+    }
+
+    pub fn apply(&mut self) -> &mut Done {
+        self.applied.get_or_insert_default()
+    }
+
+    /// Starts to decide from the applied state.
+    pub fn open(&mut self, now: Timestamp) {
+        let (is_placed, latest) = (self.applied.is_some(), self.applied.clone().unwrap_or_default());
+        let (head, is_inherited) = (&latest.head, latest.head.holder != MemberId(0));
+        *self = Self {
+            applied: self.applied.take(),
+            taken: latest.offsets.clone(),
+            suspended_until: head.due,
+            reserved_until: if is_inherited { now.after(head.lease_ms.into()) } else { now },
+            is_inherited,
+            is_placed,
+            latest,
+            ..Self::default()
+        };
+    }
+
+    /// Finishes `offsets`. If that is news, returns the whole finished range that they are now part of:
+    /// logging that also covers the neighbours that a filter passed over.
+    pub fn finish(&mut self, offsets: Range<u64>) -> Option<Range<u64>> {
+        self.is_placed = true;
+        self.latest.offsets.gaps(&offsets).next().filter(|_| !offsets.is_empty())?;
+        self.leases.remove(offsets.clone());
+        self.taken.insert(offsets.clone());
+        self.latest.finish(offsets.clone());
+        self.latest.offsets.get(&offsets.start).cloned()
+    }
+
+    /// Ends every lease, and leaves exactly the messages before `offset` finished.
+    pub fn reset(&mut self, offset: u64) {
+        let last_lease_ends = self.leases.iter().map(|(_, held)| held.until).max();
+        self.latest.reset(offset, self.latest.resets.wrapping_add(1));
+        (self.taken, self.leases, self.failing) = (self.latest.offsets.clone(), RangeMap::new(), 0);
+        (self.is_placed, self.suspended_until) = (true, Timestamp(0));
+        self.reserved_until = self.reserved_until.max(last_lease_ends.unwrap_or_default());
+    }
+
+    pub fn save(&self) -> Option<SavedProgress> {
+        let Done { offsets, resets, head } = self.applied.clone()?;
+        Some(SavedProgress { offsets: offsets.into_iter().collect(), resets, head })
+    }
+
+    pub fn restore(SavedProgress { offsets, resets, head }: SavedProgress) -> Self {
+        Self {
+            applied: Some(Done { offsets: offsets.into_iter().collect(), resets, head }),
+            ..Self::default()
+        }
+    }
+}

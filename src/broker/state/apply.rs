@@ -1,0 +1,250 @@
+//! The one path by which committed facts change the state.
+//!
+//! A fact about a topic or group that is gone is dropped: its owner decided it before it saw the deletion,
+//! so it counts as having happened just before.
+
+use super::{Half, State};
+use crate::broker::Mark;
+use crate::broker::parked::Stage;
+use crate::broker::progress::Done;
+use crate::model::{Fate, GroupId, Placed, QueueId, Sequence, Ticket, Timestamp, TopicId};
+use crate::store::fact::{Contents, Due, Fact, Finished, Parking, Setting, Source, Stamp, Wait};
+use crate::store::index::{Entry, KeyRow, OnceRow, ParkedRow, Row, owner};
+use crate::store::record::Spot;
+
+/// How many timers' and transactions' fates a shard remembers.
+pub const FATES_MAX: usize = 16_384;
+
+/// The shards that apply a fact.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Audience {
+    One(usize),
+    /// The owners of the queue that messages leave and of the one that they are bound for.
+    Two(usize, usize),
+    All,
+}
+
+impl Audience {
+    #[inline]
+    pub fn of(fact: &Fact, shards: usize) -> Self {
+        let (queue, source) = match fact {
+            Fact::Setting(_) => return Self::All,
+            Fact::Messages(stamp) => (stamp.contents.queue, None),
+            Fact::Parked(Parking { contents, source, .. }) => match source {
+                Source::Producer => (contents.queue, None),
+                Source::Queue(Finished { queue, .. }) | Source::Transaction(Ticket { queue, .. }) => {
+                    (contents.queue, Some(owner(*queue, shards)))
+                }
+            },
+            Fact::Finished(Finished { queue, .. })
+            | Fact::Reset { queue, .. }
+            | Fact::Head { queue, .. }
+            | Fact::Duplicate { queue, .. }
+            | Fact::Dropped(Ticket { queue, .. })
+            | Fact::Checked { ticket: Ticket { queue, .. }, .. } => (*queue, None),
+        };
+        let shard = owner(queue, shards);
+        source.filter(|source| *source != shard).map_or(Self::One(shard), |source| Self::Two(source, shard))
+    }
+
+    pub fn shards(self, shards: usize) -> impl Iterator<Item = usize> {
+        let (range, other) = match self {
+            Self::One(shard) => (shard..shard + 1, None),
+            Self::Two(first, second) => (first..first + 1, Some(second)),
+            Self::All => (0..shards, None),
+        };
+        range.chain(other)
+    }
+}
+
+/// What an applied fact means to a waiting reader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Changed {
+    Nothing,
+    Queue(QueueId),
+    Topic(TopicId),
+}
+
+impl State {
+    /// Applies the committed record at `spot`.
+    #[inline]
+    pub fn apply(&mut self, fact: &Fact, spot: Spot) -> Changed {
+        if let Some(contents) = fact.contents().filter(|contents| self.owns(contents.queue)) {
+            KeyRow::index(fact, spot, &mut self.keys);
+            if let Some(once) = contents.once {
+                self.once.index(OnceRow { queue: contents.queue, once });
+                if !self.is_open {
+                    self.once.recall(once, self.started_at);
+                }
+            }
+        }
+        match fact {
+            Fact::Messages(stamp) => return self.apply_messages(stamp, spot),
+            Fact::Setting(setting) => return self.apply_setting(setting),
+            Fact::Parked(parking) => self.apply_parked(parking, spot),
+            Fact::Finished(finished) => self.apply_finished(finished),
+            &Fact::Reset { group, queue, offset, resets } => {
+                self.apply_progress(group, queue, |done| done.reset(offset, resets));
+            }
+            Fact::Head { group, queue, head } => {
+                self.apply_progress(*group, *queue, |done| done.head = head.clone())
+            }
+            Fact::Dropped(ticket) => self.retire(ticket.position, Fate::Dropped),
+            &Fact::Checked { ticket, checks, next } => self.apply_checked(ticket.position, checks, next),
+            &Fact::Duplicate { queue, sequence, stored_at } => {
+                self.apply_send(queue, sequence, 1, Placed::Duplicate, stored_at);
+            }
+        }
+        Changed::Nothing
+    }
+
+    #[inline]
+    fn apply_messages(&mut self, stamp: &Stamp, spot: Spot) -> Changed {
+        let Contents { queue: id, count, stored_at, sequence, .. } = stamp.contents;
+        let Ok(queue) = self.open_queue(id) else { return Changed::Nothing };
+        queue.index.push(Entry::new(stamp, spot));
+        if !self.is_open {
+            self.apply_send(id, sequence, count, Placed::Offset(stamp.first_offset), stored_at);
+        }
+        stamp.releases.iter().for_each(|position| self.retire(*position, Fate::Delivered));
+        Changed::Queue(id)
+    }
+
+    /// Tells a send's stream where it went.
+    fn apply_send(
+        &mut self,
+        queue: QueueId,
+        sequence: Sequence,
+        count: u32,
+        placed: Placed,
+        stored_at: Timestamp,
+    ) {
+        let (is_open, used_at) = (self.is_open, stored_at.min(self.started_at));
+        match self.open_queue(queue) {
+            Ok(queue) if is_open => queue.streams.place(sequence, placed),
+            Ok(queue) => queue.streams.note(sequence, count, Some(placed), used_at),
+            Err(_) => {}
+        }
+    }
+
+    fn apply_parked(&mut self, parking: &Parking, Spot { position, size }: Spot) {
+        match &parking.source {
+            Source::Queue(finished) if self.owns(finished.queue) => self.apply_finished(finished),
+            Source::Transaction(ticket) if self.owns(ticket.queue) => {
+                self.retire(ticket.position, Fate::Abandoned)
+            }
+            _ => {}
+        }
+        let (Contents { queue, count, stored_at, sequence, .. }, Parking { due, wait, .. }) =
+            (&parking.contents, parking);
+        if !self.owns(*queue) {
+            return;
+        }
+        let row = ParkedRow { position, size, queue: *queue, count: *count, due: due.wall, wait: *wait };
+        let is_live = self.count_parked(&row);
+        self.parked.push(row, is_live);
+        if is_live {
+            self.apply_send(
+                *queue,
+                *sequence,
+                *count,
+                Placed::Parked(Ticket { queue: *queue, position }),
+                *stored_at,
+            );
+            let half = |producers| (position, Half { queue: *queue, producers, checks: 0 });
+            self.halves.extend(parking.producers.clone().map(half));
+            self.mark(position, *due, *wait);
+        }
+    }
+
+    /// Counts a parked record in, unless its topic is gone.
+    pub(super) fn count_parked(&mut self, row: &ParkedRow) -> bool {
+        let Ok(queue) = self.open_queue(row.queue) else { return false };
+        queue.parked += u64::from(row.count);
+        *self.parked_counts.entry(row.wait).or_default() += u64::from(row.count);
+        true
+    }
+
+    fn mark(&mut self, position: u64, due: Due, wait: Wait) {
+        if self.is_open {
+            self.news.marks.push(Mark {
+                due: if wait == Wait::AT { due.wall } else { due.steady },
+                position,
+                wait,
+            });
+        }
+    }
+
+    fn apply_checked(&mut self, position: u64, checks: u32, next: Due) {
+        self.halves.entry(position).and_modify(|half| half.checks = checks);
+        let Some(parked) = self.parked.get_mut(position) else { return };
+        parked.due = next.wall;
+        if parked.stage == Stage::Checking {
+            parked.stage = Stage::Scheduled;
+            self.mark(position, next, Wait::TRANSACTION);
+        }
+    }
+
+    fn retire(&mut self, position: u64, fate: Fate) {
+        let Some(parked) = self.parked.remove(position) else { return };
+        self.queues.entry(parked.queue()).and_modify(|queue| queue.parked -= u64::from(parked.count));
+        self.parked_counts.entry(parked.wait).and_modify(|count| *count -= u64::from(parked.count));
+        if parked.wait == Wait::TRANSACTION {
+            self.stop_asking(position);
+            self.halves.remove(&position);
+        }
+        if self.is_open && parked.stage == Stage::Scheduled {
+            self.news.unmarks.push(position);
+        }
+        if [Wait::TRANSACTION, Wait::AT, Wait::AFTER].contains(&parked.wait) {
+            if self.fates.len() >= FATES_MAX {
+                self.fates.pop_front();
+            }
+            self.fates.insert(position, fate);
+            self.news.fates.extend(self.is_open.then_some((position, fate)));
+        }
+    }
+
+    fn apply_finished(&mut self, Finished { group, queue, offsets }: &Finished) {
+        self.apply_progress(*group, *queue, |done| {
+            offsets.iter().for_each(|range| done.finish(range.clone()))
+        });
+    }
+
+    fn apply_progress(&mut self, group: GroupId, queue: QueueId, change: impl FnOnce(&mut Done)) {
+        if let Ok(progress) = self.open_progress(group, queue) {
+            change(progress.apply());
+        }
+    }
+
+    fn apply_setting(&mut self, setting: &Setting) -> Changed {
+        let changed = match *setting {
+            Setting::Topic(ref topic) if self.catalog.has_topic(topic.id) => Changed::Topic(topic.id),
+            Setting::Topic(_) | Setting::Group(_) => Changed::Nothing,
+            Setting::TopicDeleted(topic) => {
+                self.remove_topic(topic);
+                Changed::Topic(topic)
+            }
+            Setting::GroupDeleted(group) => {
+                self.queues.values_mut().for_each(|queue| _ = queue.groups.remove(&group));
+                self.rosters.retain(|(id, _)| id != group);
+                Changed::Nothing
+            }
+        };
+        self.catalog.apply(setting);
+        changed
+    }
+
+    fn remove_topic(&mut self, topic: TopicId) {
+        let queues = 0..self.catalog.topic_by_id(topic).map_or(0, |topic| topic.queues);
+        let removed = queues.filter_map(|index| self.queues.remove(&QueueId { topic, index }));
+        if removed.map(|queue| queue.parked).sum::<u64>() > 0 {
+            let tickets =
+                self.parked.iter().map(|(ticket, _)| ticket).filter(|ticket| ticket.queue.topic == topic);
+            let positions = Vec::from_iter(tickets.map(|ticket| ticket.position));
+            positions.into_iter().for_each(|position| self.retire(position, Fate::Dropped));
+        }
+        self.rosters.retain(|(_, id)| id != topic);
+    }
+}
