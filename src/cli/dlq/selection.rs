@@ -13,10 +13,10 @@ pub struct Selection {
     #[arg(value_name = "ID")]
     ids: Vec<MessageId>,
     /// Only those with one of these tags, such as 'paid || shipped'
-    #[arg(long, value_name = "EXPRESSION", value_parser = tags)]
+    #[arg(long, value_name = "EXPR", value_parser = tags)]
     tags: Option<Filter>,
     /// Only those whose properties meet this condition, such as "region = 'eu'"
-    #[arg(long, value_name = "CONDITION", value_parser = Filter::sql)]
+    #[arg(long, value_name = "EXPR", value_parser = Filter::sql)]
     sql: Option<Filter>,
     /// All of them
     #[arg(long)]
