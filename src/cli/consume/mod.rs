@@ -89,7 +89,7 @@ impl Consume {
             builder.run(|job| blocking::unblock(exec::prepare(command, &self, job))).await?;
             interrupt
         } else {
-            let source = Source::open(builder, self.group.as_ref().map(|_| self.mode), self.follow).await?;
+            let source = Source::open(builder, self.group.as_ref().map(|_| self.mode)).await?;
             let interrupt = interrupt::catch()?;
             Printer::new(&self, source, interrupt.clone()).run().await?;
             interrupt
@@ -106,6 +106,7 @@ impl Consume {
             .filter(self.tags.clone().or(self.sql.clone()).unwrap_or_default())
             .stop_at_end(!self.follow)
             .stop_after(self.count.unwrap_or(u64::MAX))
+            .stand_by(self.follow)
             .pipelined(false);
         if let Some(group) = &self.group {
             builder = builder.group(group);

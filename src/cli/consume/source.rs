@@ -1,14 +1,9 @@
 //! Either kind of consumer, as a supply of messages to print.
 
 use super::Mode;
-use crate::cli::output::remark;
 use crate::cli::render::{self, Record};
 use crate::client::{ConsumerBuilder, LeaseConsumer, LeasedBatch, OffsetConsumer, ReceivedBatch};
-use crate::model::{ErrorCode, Name, Result};
-use async_io::Timer;
-use std::time::Duration;
-
-const STANDBY_PAUSE: Duration = Duration::from_millis(250);
+use crate::model::{Name, Result};
 
 pub enum Source {
     Lease(LeaseConsumer),
@@ -21,26 +16,12 @@ pub enum Piece {
 }
 
 impl Source {
-    /// `mode` is `None` without a group. A follower stands by while the group's members conflict with it.
-    pub async fn open(builder: ConsumerBuilder, mode: Option<Mode>, follow: bool) -> Result<Self> {
-        let mut warned = false;
-        loop {
-            let opened = match mode {
-                Some(Mode::Lease) => builder.clone().open().await.map(Self::Lease),
-                Some(Mode::Broadcast) => builder.clone().broadcast().await.map(Box::new).map(Self::Offset),
-                Some(Mode::Offset) | None => {
-                    builder.clone().by_offset().await.map(Box::new).map(Self::Offset)
-                }
-            };
-            match opened {
-                Err(error) if follow && error.code() == ErrorCode::Conflict => {
-                    if !std::mem::replace(&mut warned, true) {
-                        remark("warning", format_args!("{error}; standing by"));
-                    }
-                }
-                opened => return opened,
-            }
-            Timer::after(STANDBY_PAUSE).await;
+    /// `mode` is `None` without a group.
+    pub async fn open(builder: ConsumerBuilder, mode: Option<Mode>) -> Result<Self> {
+        match mode {
+            Some(Mode::Lease) => builder.open().await.map(Self::Lease),
+            Some(Mode::Broadcast) => builder.broadcast().await.map(Box::new).map(Self::Offset),
+            Some(Mode::Offset) | None => builder.by_offset().await.map(Box::new).map(Self::Offset),
         }
     }
 

@@ -26,6 +26,7 @@ pub(super) struct Settings {
     label: Option<String>,
     start: Start,
     wait_for_topic: bool,
+    pub stand_by: bool,
     pub filter: Filter,
     pub stop_at_end: bool,
     pub stop_after: u64,
@@ -57,6 +58,7 @@ impl<C> ConsumerBuilder<C> {
             label: None,
             start: Start::Beginning,
             wait_for_topic: false,
+            stand_by: false,
             filter: Filter::default(),
             stop_at_end: false,
             stop_after: u64::MAX,
@@ -116,6 +118,13 @@ impl<C> ConsumerBuilder<C> {
     /// Whether opening waits for a missing topic to be created. Default: it fails.
     pub fn wait_for_topic(mut self, wait: bool) -> Self {
         self.settings.wait_for_topic = wait;
+        self
+    }
+
+    /// Whether opening waits, with a logged warning, while the group's members conflict with this one.
+    /// Default: it fails with `Conflict`.
+    pub fn stand_by(mut self, stand_by: bool) -> Self {
+        self.settings.stand_by = stand_by;
         self
     }
 
@@ -238,6 +247,7 @@ impl Settings {
             group,
             topic: topic.into(),
             joiner: Joiner { member, label, mode, filter, start, held: Vec::new() },
+            stands_by: self.stand_by,
         }
     }
 

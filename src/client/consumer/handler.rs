@@ -3,7 +3,11 @@
 //! A worker receives a message, runs the handler and settles. The async client polls several workers on the
 //! caller's task, and the blocking one gives each a thread.
 
-use super::{Job, LeaseConsumer, LeasedMessage, builder::Settings, session::REFUSAL_PAUSE};
+use super::{
+    Job, LeaseConsumer, LeasedMessage,
+    builder::Settings,
+    session::{REFUSAL_PAUSE, stand_by},
+};
 use crate::client::Client;
 use crate::model::{Error, ErrorCode, Result};
 use async_io::Timer;
@@ -129,12 +133,11 @@ impl Crew {
         let mut settings = settings.clone();
         settings.prefetch_messages.get_or_insert(settings.concurrency);
         let (shutdown, persists) = (settings.shutdown.clone(), !settings.stop_at_end);
+        settings.stand_by |= persists;
         let join = async {
-            let mut reported = None;
             loop {
                 match LeaseConsumer::open(client, &settings).await {
-                    Err(error) if reported == Some(error.code()) => {}
-                    Err(error) => reported = Some(stand_by(error, persists)?),
+                    Err(error) => stand_by(error, persists)?,
                     opened => return opened,
                 }
                 Timer::after(REFUSAL_PAUSE).await;
@@ -150,7 +153,7 @@ impl Crew {
                 Some(Ok(Some(message))) => self.handle(message, handler).await,
                 Some(Ok(None)) => return Ok(()),
                 Some(Err(error)) => {
-                    _ = stand_by(error, self.persists).inspect_err(|_| self.consumer.wind_down())?
+                    stand_by(error, self.persists).inspect_err(|_| self.consumer.wind_down())?
                 }
                 None => {
                     self.consumer.wind_down();
@@ -194,15 +197,6 @@ impl Crew {
             job = message.after_failure(failures, error);
         }
     }
-}
-
-/// Logs an error that is worth waiting out, and returns its code. Any other is passed on.
-fn stand_by(error: Error, persists: bool) -> Result<ErrorCode> {
-    if !(persists && error.is_transient()) {
-        return Err(error);
-    }
-    tracing::warn!("{error}; standing by");
-    Ok(error.code())
 }
 
 fn failure_text(failure: &Failure) -> String {

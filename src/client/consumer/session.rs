@@ -45,6 +45,8 @@ pub struct Identity {
     pub group: Name,
     pub topic: TopicRef,
     pub joiner: Joiner,
+    /// Whether opening waits out a conflict or an outage.
+    pub stands_by: bool,
 }
 
 /// The owner's end of a membership. Dropping it leaves the group, in the background.
@@ -76,6 +78,7 @@ impl<R: Role> Session<R> {
         let shared =
             Arc::new(Shared(Mutex::new(State { role, error, resumed, closing, ended, thread, waiters })));
         let (now, (term, reported, leave_by)) = (Instant::now(), Default::default());
+        let stands_by = identity.stands_by;
         let mut keeper = Keeper {
             identity,
             link: Link::new(&client.addr, None),
@@ -93,7 +96,12 @@ impl<R: Role> Session<R> {
             .spawn(move || async_io::block_on(future::poll_fn(|cx| keeper.poll(cx, &shared))))
             .map_err(|cause| Error::new(ErrorCode::Unreachable, format!("cannot start a thread: {cause}")))?;
         let joined = |state: &mut State<R>, _| state.resumed.map(Ok).or_else(|| state.error.take().map(Err));
-        session.resumed = session.shared.wait(joined).await?;
+        session.resumed = loop {
+            match session.shared.wait(joined).await {
+                Err(error) => stand_by(error, stands_by)?,
+                Ok(resumed) => break resumed,
+            }
+        };
         Ok(session)
     }
 
@@ -297,7 +305,7 @@ impl<R: Role> Keeper<R> {
         }
         match self.stage {
             Stage::Out { join_at } if join_at <= now && state.ended.is_none() => {
-                let Identity { group, topic, joiner } = self.identity.clone();
+                let Identity { group, topic, joiner, .. } = self.identity.clone();
                 let joiner = Joiner { held: state.role.held(), ..joiner };
                 self.stage = Stage::Joining;
                 self.push(&Request::Join { group, topic, joiner }, Errand::Join, now)
@@ -314,6 +322,15 @@ impl<R: Role> Keeper<R> {
         self.link.push(request, now + self.patience, errand);
         true
     }
+}
+
+/// Logs an error that is worth waiting out, if the caller is `willing`. Any other is passed on.
+pub fn stand_by(error: Error, willing: bool) -> Result<()> {
+    if !(willing && error.is_transient()) {
+        return Err(error);
+    }
+    tracing::warn!("{error}; standing by");
+    Ok(())
 }
 
 /// Whether `error` says only that the broker is away.

@@ -163,19 +163,19 @@ fn an_ordered_group_keeps_each_queue_in_order_through_failures() {
 }
 
 #[test]
-fn a_handler_with_another_filter_stands_by_until_the_old_one_has_gone() {
+fn a_handler_stands_by_until_the_member_that_it_conflicts_with_has_gone() {
     let (_broker, client) = start();
     let with = |tags| client.consumer("t").filter(Filter::tags(tags).unwrap());
-    let old = with("A").group("g").open().unwrap();
+    let old = with("A").group("g").by_offset().unwrap();
     let seen = Mutex::new(Vec::new());
     let handler = |job: Job| {
         seen.lock().unwrap().push(body(&job));
         Ok(())
     };
-    while_running(with("B"), handler, |_| {
+    while_running(with("A || B"), handler, |_| {
         wait_until("the refusal to show", || !client.group("g").unwrap().topics[0].refused.is_empty());
         old.close().unwrap();
-        store_tags(&client, &["A", "B"]);
+        store_tags(&client, &["C", "B"]);
         wait_until_drained(&client);
     });
     assert_eq!(seen.into_inner().unwrap(), ["B"]);

@@ -151,6 +151,7 @@ impl OffsetConsumer {
         });
         let answer = if offsets.is_empty() { Ok(Reply::Done) } else { self.client.call(request).await };
         shared.update(|State { role, .. }, _| {
+            role.refusal.clone().map_or(Ok(()), Err)?;
             Ok(role.on_committed(&offsets, answer)? & !std::mem::take(&mut role.fenced))
         })
     }

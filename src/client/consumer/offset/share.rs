@@ -32,6 +32,8 @@ pub struct Share {
     commit_at: Instant,
     /// Whether something that was handed out can no longer be committed, since the application last asked.
     pub fenced: bool,
+    /// Why it cannot be a member at all, such as that the topic is gone.
+    pub refusal: Option<Error>,
 }
 
 /// Offsets in one queue, each the one after the last message that it describes.
@@ -84,6 +86,7 @@ impl Share {
             committing,
             commit_at,
             fenced: false,
+            refusal: None,
         }
     }
 
@@ -132,7 +135,7 @@ impl Share {
     }
 
     pub fn commit_request(&self, offsets: Vec<QueueOffset>) -> Request {
-        let Identity { group, topic, joiner } = &self.identity;
+        let Identity { group, topic, joiner, .. } = &self.identity;
         Request::Commit { group: group.clone(), topic: topic.clone(), member: joiner.member, offsets }
     }
 
@@ -215,7 +218,7 @@ impl Role for Share {
     }
 
     fn on_joined(&mut self, subscription: &Subscription, _: Instant) {
-        self.joined = true;
+        (self.joined, self.refusal) = (true, None);
         if !self.commits() && self.places.is_empty() {
             // Fixed now, since an outage before the first heartbeat would lose it.
             self.places.extend(subscription.offsets.iter().map(|&it| (it.queue, Place::new(it))));
@@ -223,6 +226,7 @@ impl Role for Share {
     }
 
     fn on_ousted(&mut self, cause: Option<&Error>) {
+        self.refusal = cause.filter(|error| !error.is_transient()).cloned();
         // After a conflict, what its filter passed over is for the wider one to read, and must not be committed.
         if self.commits() && cause.is_some_and(|it| it.code() == ErrorCode::Conflict || !it.is_transient()) {
             self.forget(|_| true);
