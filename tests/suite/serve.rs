@@ -49,6 +49,7 @@ fn a_bad_setting_is_named_and_creates_nothing() {
         (["--memory", "1MiB"], "--memory must be at least 64 MiB"),
         (["--segment-size", "1KiB"], "--segment-size must be from 1024 KiB"),
         (["--flush-window", "1h"], "--flush-window must be at most 1s"),
+        (["--delay-levels", "1s 0s"], "--delay-levels must be from 1 ms to a year"),
         (["--cpus", "1023"], "this process may use only"),
         (["--config", "absent.toml"], "cannot use --config absent.toml"),
     ] {
@@ -108,4 +109,18 @@ fn denied_io_uring_is_explained() {
         serve_in(dir.path(), &[])
     });
     denied.join().unwrap().assert_error("use a seccomp profile that allows io_uring_setup");
+}
+
+#[test]
+fn dev_mode_takes_a_free_port_and_leaves_nothing() {
+    let dir = scratch_dir();
+    let mut process =
+        Process::spawn(ringmq(&["serve", "--dev"]).env("TMPDIR", dir.path()).current_dir(dir.path()));
+    wait_until("the broker to be ready", || process.stdout().ends_with('\n'));
+    assert!(!process.stdout().contains(":7600"));
+    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
+    process.signal(Signal::TERM);
+    process.finish().success();
+    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 0);
+    serve_in(dir.path(), &["--dev", "--data-dir", "kept"]).assert_error("--dev keeps no data");
 }

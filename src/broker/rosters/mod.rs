@@ -195,8 +195,8 @@ impl Rosters {
             member.generation = self.last_generation;
         }
         let (generation, is_offset) = (member.generation, member.status.mode == Mode::Offset);
-        let is_coming = |seat: &Seat| seat.holder != id && [id, NOBODY].contains(&seat.target);
-        let is_incomplete = is_offset && roster.seats.iter().any(is_coming);
+        let is_coming = |seat: &Seat| seat.holder != id && seat.target == id;
+        let is_incomplete = is_offset && (roster.is_unbalanced || roster.seats.iter().any(is_coming));
         Ok(Share { generation, queues: roster.queues_of(id), is_paused: roster.is_paused, is_incomplete })
     }
 

@@ -3,4 +3,5 @@
 mod crashes;
 mod damage;
 mod ledger;
+mod moves;
 mod power_cuts;

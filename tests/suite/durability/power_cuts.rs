@@ -8,7 +8,7 @@ use std::time::Duration;
 /// Enough to fill a segment or two, so that cuts fall in rolls and checkpoints.
 const ROUNDS: usize = 8;
 
-fn start(disk: &SimulatedDisk, flush: FlushMode, shards: usize) -> Result<Server, ServerError> {
+pub fn start(disk: &SimulatedDisk, flush: FlushMode, shards: usize) -> Result<Server, ServerError> {
     let config = Config {
         listen: "127.0.0.1:0".parse().unwrap(),
         flush,

@@ -4,6 +4,7 @@ mod broker;
 mod messages;
 mod process;
 mod proxy;
+pub mod raw;
 
 pub use broker::Broker;
 pub use messages::{next_text, read_all, receive, text};
