@@ -9,6 +9,10 @@ use crate::store::index::{ParkedRow, RunId};
 use crate::store::record::Spot;
 use bytes::Bytes;
 use roaring::RoaringBitmap;
+use std::cell::Cell;
+
+/// How far past the entry last found a search looks first.
+const NEARBY_ENTRIES: usize = 32;
 
 #[derive(Debug)]
 pub struct ParkedSet {
@@ -27,6 +31,8 @@ struct Block {
     entries: Vec<Parked>,
     /// The slots in the run of those that are not gone.
     live: RoaringBitmap,
+    /// The entry last found. Records that are due together lie together, so the next is usually just after.
+    last_found: Cell<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -96,7 +102,14 @@ impl Block {
 
     fn find(&self, position: u64) -> Option<usize> {
         let past_base = u32::try_from(position - self.base).ok()?;
-        let at = self.entries.binary_search_by_key(&past_base, |entry| entry.past_base).ok()?;
+        let start = self.last_found.get().min(self.entries.len());
+        let nearby =
+            self.entries[start..].iter().take(NEARBY_ENTRIES).position(|entry| entry.past_base >= past_base);
+        let at = match nearby.map(|step| start + step).filter(|at| self.entries[*at].past_base == past_base) {
+            Some(at) => at,
+            None => self.entries.binary_search_by_key(&past_base, |entry| entry.past_base).ok()?,
+        };
+        self.last_found.set(at);
         (self.entries[at].stage != Stage::Gone).then_some(at)
     }
 

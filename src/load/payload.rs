@@ -32,8 +32,9 @@ impl Stamp {
     #[inline]
     pub fn id(self) -> MessageId {
         let origin = u128::from(self.run) << u16::BITS | u128::from(self.producer);
-        let place = origin << NUMBER_BITS | low(self.number.into(), NUMBER_BITS);
-        MessageId(place << TIME_BITS | low(self.sent_at.into(), TIME_BITS))
+        // The number comes last, so that a batch's ids count up as the client's do.
+        let batch = origin << TIME_BITS | low(self.sent_at.into(), TIME_BITS);
+        MessageId(batch << NUMBER_BITS | low(self.number.into(), NUMBER_BITS))
     }
 
     #[inline]
@@ -42,8 +43,8 @@ impl Stamp {
         Self {
             run: (origin >> u16::BITS) as u32,
             producer: origin as u16,
-            number: low(id >> TIME_BITS, NUMBER_BITS) as u64,
-            sent_at: low(id, TIME_BITS) as u64,
+            number: low(id, NUMBER_BITS) as u64,
+            sent_at: low(id >> NUMBER_BITS, TIME_BITS) as u64,
         }
     }
 

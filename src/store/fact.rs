@@ -169,7 +169,7 @@ impl Fact {
     /// How much memory indexing it takes, with a plain record as 1.
     #[inline]
     pub fn index_weight(&self) -> usize {
-        1 + self.contents().map_or(0, |contents| contents.keys.len() / 4)
+        1 + self.contents().map_or(0, |contents| contents.keys.len() / 2)
     }
 }
 

@@ -201,7 +201,7 @@ impl State {
             if self.fates.len() >= FATES_MAX {
                 self.fates.pop_front();
             }
-            self.fates.insert(position, fate);
+            self.fates.push_back((position, fate));
             self.news.fates.extend(self.is_open.then_some((position, fate)));
         }
     }

@@ -26,7 +26,6 @@ use crate::store::fact::{Fact, Setting, Wait};
 use crate::store::index::{KeyRow, Place, Target, owner};
 use crate::store::record::{Body, Spot};
 use foldhash::HashMap;
-use hashlink::LinkedHashMap;
 use releasing::Half;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -64,7 +63,7 @@ pub struct State {
     halves: BTreeMap<u64, Half>,
     unasked: HashMap<Name, BTreeSet<u64>>,
     /// What became of the latest timers and transactions, oldest first.
-    fates: LinkedHashMap<u64, Fate>,
+    fates: VecDeque<(u64, Fate)>,
 
     pub news: News,
 }
@@ -106,7 +105,7 @@ impl State {
             committed: VecDeque::new(),
             halves: BTreeMap::new(),
             unasked: HashMap::default(),
-            fates: LinkedHashMap::new(),
+            fates: VecDeque::new(),
             news: News::default(),
         }
     }

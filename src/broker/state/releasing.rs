@@ -57,7 +57,8 @@ impl State {
         let position = ticket.position;
         let Some(parked) = self.parked.get_mut(position).filter(|parked| parked.queue() == ticket.queue)
         else {
-            return Ok(Some(self.fates.get(&position).copied().unwrap_or(Fate::Forgotten)));
+            let known = self.fates.iter().rev().find(|(ended, _)| *ended == position);
+            return Ok(Some(known.map_or(Fate::Forgotten, |(_, fate)| *fate)));
         };
         if parked.wait != Wait::TRANSACTION && (deliver || ![Wait::AT, Wait::AFTER].contains(&parked.wait)) {
             let what = if deliver {

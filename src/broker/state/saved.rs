@@ -67,7 +67,7 @@ impl State {
             queues: self.queues.iter().map(|(id, queue)| (*id, queue.save())).collect(),
             parked: self.parked.save(),
             halves: self.halves.iter().filter_map(half).collect(),
-            fates: self.fates.iter().map(|(position, fate)| (*position, *fate)).collect(),
+            fates: self.fates.iter().copied().collect(),
             once_runs: self.once.runs.clone().into_iter().collect(),
         };
         Sealed { queues, keys: std::mem::take(&mut self.keys), parked, once, state: saved.encoded() }

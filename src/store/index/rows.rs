@@ -80,7 +80,8 @@ impl Row for KeyRow {
     }
 
     fn sort(rows: &mut [Self]) {
-        rows.sort_by_key(|row| row.hash);
+        // A comparison sort would hold the shard for tens of milliseconds.
+        radsort::sort_by_key(rows, |row| row.hash);
     }
 }
 
