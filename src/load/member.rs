@@ -29,8 +29,15 @@ impl Member {
     ) -> Result<(Self, Connection)> {
         let member = MemberId(fastrand::u64(1..));
         let label = "ringmq bench".into();
-        let joiner =
-            Joiner { member, label, mode: Mode::Lease, filter: Filter::default(), start, held: Vec::new() };
+        let joiner = Joiner {
+            member,
+            label,
+            mode: Mode::Lease,
+            filter: Filter::default(),
+            start,
+            held: Vec::new(),
+            is_rejoining: false,
+        };
         let connection =
             admin.connect_with(&Request::Join { group: group.clone(), topic: topic.clone(), joiner })?;
         Ok((Self { group: group.clone(), id: member, serial: 0, messages_max }, connection))

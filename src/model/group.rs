@@ -68,6 +68,9 @@ encoded! {
         pub start: Start,
         /// The queues that the member was assigned before it lost its connection.
         pub held: Vec<u32>,
+        /// Whether it has been a member before. If so it can widen the group's filter and never narrow it, or
+        /// an old version would skip a new one's messages whenever that was down.
+        pub is_rejoining: bool,
     }
 
     /// A group's place in one queue of a topic.

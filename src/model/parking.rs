@@ -40,7 +40,7 @@ encoded! {
         Offset(first_offset: u64) = 0,
         /// Parked. The ticket stands for all of the send's messages.
         Parked(ticket: Ticket) = 1,
-        /// Nowhere: a message with its idempotency key was stored within the topic's window.
+        /// Nowhere: a message with its idempotency key was stored in its queue within the topic's window.
         Duplicate = 2,
     }
 

@@ -131,10 +131,18 @@ encoded! {
         pub id: GroupId,
         pub name: Name,
         pub settings: GroupSettings,
-        /// Each topic that it has read, with its filter. A topic keeps its place, which names its retry queues.
-        pub topics: Vec<(Name, Filter)>,
+        /// Each topic that it has read. A topic keeps its place, which names its retry queues.
+        pub topics: Vec<Listing>,
         /// Every dead-letter topic that it has chosen.
         pub dead_letter_topics: Vec<Name>,
+    }
+
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub struct Listing {
+        pub topic: Name,
+        /// The id that the topic had when the group first read it.
+        pub first_id: TopicId,
+        pub filter: Filter,
     }
 }
 

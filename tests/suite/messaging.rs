@@ -2,7 +2,7 @@
 
 use crate::support::raw::{Raw, billing, each_leased};
 use crate::support::{Broker, wait_for, wait_until};
-use ringmq::model::{Batch, ErrorCode, Fate, GroupChange, Placed, Ticket, Timestamp, Verdict, When};
+use ringmq::model::{Batch, ErrorCode, Fate, GroupChange, Placed, Start, Ticket, Timestamp, Verdict, When};
 use ringmq::wire::{Reply, Request};
 use std::collections::BTreeSet;
 use std::fs;
@@ -181,4 +181,19 @@ fn a_step_of_the_clock_is_reported_and_moves_only_timers_set_to_an_instant() {
     broker.step_clock(-2 * HOUR_MS as i64);
     wait_until("the level", || raw.ids_in("orders") == [0, 3] && steps(&mut raw) == 2);
     assert_eq!(raw.parked(), 2);
+}
+
+#[test]
+fn a_group_that_began_at_the_end_reads_all_of_a_topic_that_is_made_again() {
+    let broker = Broker::start();
+    for expected in [1, 0] {
+        let mut raw = Raw::open(broker.addr(), 1, &[]).unwrap();
+        raw.send(each(0..1, &When::Now), 0).unwrap();
+        let subscribe =
+            Request::Subscribe { group: billing(), topic: (&raw.topic).into(), start: Start::End };
+        assert!(
+            matches!(raw.call(subscribe), Ok(Reply::Subscription(it)) if it.offsets[0].offset == expected)
+        );
+        broker.client().delete_topic("orders").unwrap();
+    }
 }

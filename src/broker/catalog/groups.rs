@@ -6,7 +6,7 @@ use crate::model::{
     DEAD_LETTER_TOPIC_PREFIX, Error, ErrorCode, Filter, GroupChange, GroupId, GroupSettings, Name, QueueId,
     RETRY_TOPIC_PREFIX, Result, Topic,
 };
-use crate::store::fact::{Group, Setting};
+use crate::store::fact::{Group, Listing, Setting};
 use std::rc::Rc;
 
 /// The group whose progress in a dead-letter topic is what has been redriven or purged. It always exists.
@@ -40,14 +40,40 @@ fn check_group_name(name: &Name) -> Result<()> {
 }
 
 impl Group {
+    pub fn listing(&self, topic: &Name) -> Option<&Listing> {
+        self.topics.iter().find(|listing| listing.topic == *topic)
+    }
+
     pub fn filter(&self, topic: &Name) -> Option<&Filter> {
-        self.topics.iter().find(|(name, _)| name == topic).map(|(_, filter)| filter)
+        self.listing(topic).map(|listing| &listing.filter)
+    }
+
+    fn dead_letter_topic(&self) -> Name {
+        self.settings
+            .dead_letter_topic
+            .clone()
+            .unwrap_or_else(|| prefixed(DEAD_LETTER_TOPIC_PREFIX, &self.name))
+    }
+
+    /// Refuses a group whose failed messages would come round for ever.
+    fn check_for_loops(&self) -> Result<()> {
+        let (dead_letters, retries) = (self.dead_letter_topic(), retry_topic_name(&self.name));
+        let problem = if self.listing(&retries).is_some() {
+            "gets its retries with the topics that they came from".into()
+        } else if self.listing(&dead_letters).is_some()
+            || dead_letters.as_str().starts_with(RETRY_TOPIC_PREFIX)
+        {
+            format!("would get its dead letters in {dead_letters} again; another group may read them")
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorCode::Invalid, format!("group {} {problem}", self.name)))
     }
 
     /// The numbers of the topic's two queues in the retry topic: for failures, then for suspects. They are
     /// apart so that members of other topics never meet them, and suspects can be leased one by one.
     pub fn retry_queues(&self, topic: &Name) -> Option<[u32; 2]> {
-        let place = self.topics.iter().position(|(name, _)| name == topic)? as u32;
+        let place = self.topics.iter().position(|listing| listing.topic == *topic)? as u32;
         Some([2 * place, 2 * place + 1])
     }
 }
@@ -87,8 +113,7 @@ impl Catalog {
 
     /// Where the group's dead letters from a queue numbered `index` go.
     pub fn dead_letter_queue(&self, group: &Group, index: u32) -> Result<QueueId, Need> {
-        let own = || prefixed(DEAD_LETTER_TOPIC_PREFIX, &group.name);
-        let name = group.settings.dead_letter_topic.clone().unwrap_or_else(own);
+        let name = group.dead_letter_topic();
         let topic = self.topics.get(&name).ok_or(Need::Queues { topic: name, count: 1 })?;
         Ok(QueueId { topic: topic.id, index: index % topic.queues })
     }
@@ -132,7 +157,7 @@ impl Catalog {
             known => Group::clone(known?),
         };
         changes.into_iter().try_for_each(|change| change_group(&mut group, change))?;
-        Ok(self.if_changed(group))
+        self.if_changed(group)
     }
 
     /// The setting by which the group reads `topic`, with `filter` or else the one that it has.
@@ -143,17 +168,15 @@ impl Catalog {
         filter: Option<&Filter>,
     ) -> Result<Option<Setting>> {
         let mut group = Group::clone(self.group_by_id(group)?);
-        if *topic == retry_topic_name(&group.name) {
-            let message =
-                format!("group {} gets its retries with the topics that they came from", group.name);
-            return Err(Error::new(ErrorCode::Invalid, message));
-        }
-        match group.topics.iter_mut().find(|(name, _)| name == topic) {
-            Some((_, known)) => *known = filter.unwrap_or(known).clone(),
-            None => group.topics.push((topic.clone(), filter.cloned().unwrap_or_default())),
+        match group.topics.iter_mut().find(|listing| listing.topic == *topic) {
+            Some(known) => known.filter = filter.unwrap_or(&known.filter).clone(),
+            None => {
+                let (first_id, filter) = (self.topic(topic)?.id, filter.cloned().unwrap_or_default());
+                group.topics.push(Listing { topic: topic.clone(), first_id, filter });
+            }
         }
         within("topics that one group reads", group.topics.len(), GROUP_TOPICS_MAX)?;
-        Ok(self.if_changed(group))
+        self.if_changed(group)
     }
 
     /// The settings that delete the group and its retries. Its dead letters stay.
@@ -163,8 +186,9 @@ impl Catalog {
         Ok(retries.into_iter().chain([Setting::GroupDeleted(group.id)]).collect())
     }
 
-    fn if_changed(&self, group: Group) -> Option<Setting> {
-        self.groups.get(&group.id).is_none_or(|known| **known != group).then_some(Setting::Group(group))
+    fn if_changed(&self, group: Group) -> Result<Option<Setting>> {
+        group.check_for_loops()?;
+        Ok(self.groups.get(&group.id).is_none_or(|known| **known != group).then_some(Setting::Group(group)))
     }
 }
 
@@ -180,22 +204,9 @@ fn change_group(group: &mut Group, change: GroupChange) -> Result<()> {
             settings.retry_waits_ms = checked.collect::<Result<_>>()?;
         }
         GroupChange::DeadLetterTopic(topic) => {
-            if let Some(topic) = &topic {
-                let is_read = group.topics.iter().any(|(name, _)| name == topic);
-                if is_read || topic.as_str().starts_with(RETRY_TOPIC_PREFIX) {
-                    let message =
-                        format!("dead letters in {topic} would be delivered again: choose another topic");
-                    return Err(Error::new(ErrorCode::Invalid, message));
-                }
-                if !group.dead_letter_topics.contains(topic) {
-                    within(
-                        "dead-letter topics that one group has had",
-                        group.dead_letter_topics.len() + 1,
-                        WAITS_MAX,
-                    )?;
-                    group.dead_letter_topics.push(topic.clone());
-                }
-            }
+            let former = &mut group.dead_letter_topics;
+            former.extend(topic.clone().filter(|topic| !former.contains(topic)));
+            within("dead-letter topics that one group has had", former.len(), WAITS_MAX)?;
             settings.dead_letter_topic = topic;
         }
     }

@@ -230,6 +230,7 @@ impl Roster {
         let filter = filter.filter(|filter| !joiner.filter.covers(filter))?;
         let user = match other {
             Some(other) => format!("its member {:?}", other.label),
+            None if joiner.is_rejoining => "a member that took over from this one".into(),
             None if now < self.filter_guarded_until => "a member that may be back within 10 s".into(),
             None => return None,
         };

@@ -9,16 +9,18 @@ struct Rig {
     rosters: Rosters,
     filter: Option<Filter>,
     now: Timestamp,
+    joined: Vec<u64>,
 }
 
 impl Rig {
     fn new() -> Self {
-        Self { rosters: Rosters::new(Timestamp(0)), filter: None, now: Timestamp(0) }
+        Self { rosters: Rosters::new(Timestamp(0)), filter: None, now: Timestamp(0), joined: Vec::new() }
     }
 
     fn join_as(&mut self, member: u64, mode: Mode, tags: &str, held: &[u32]) -> Result<u64, ErrorCode> {
         let (filter, held) = (Filter::tags(tags).unwrap(), held.into());
         let joiner = Joiner {
+            is_rejoining: self.joined.contains(&member),
             member: MemberId(member),
             label: member.to_string(),
             mode,
@@ -31,6 +33,7 @@ impl Rig {
             .join(KEY, &joiner, self.filter.as_ref(), QUEUES, self.now)
             .map_err(|error| error.code())?;
         self.filter = Some(joiner.filter).filter(|_| mode != Mode::Broadcast).or(self.filter.take());
+        self.joined.push(member);
         Ok(token)
     }
 
@@ -144,15 +147,17 @@ fn a_wider_filter_takes_over_and_outlives_a_restart_of_its_member() {
     rig.join_as(1, Mode::Lease, "A", &[]).unwrap();
     let token = rig.join_as(2, Mode::Lease, "B || A", &[]).unwrap();
     rig.rosters.leave(KEY, MemberId(2), token, true, rig.now);
-    assert_eq!(rig.join_as(1, Mode::Lease, "A", &[]), Err(ErrorCode::Conflict));
+    assert_eq!(rig.join_as(5, Mode::Lease, "A", &[]), Err(ErrorCode::Conflict));
     rig.now = rig.now.after(FILTER_GUARD_MS);
-    let token = rig.join_as(1, Mode::Lease, "A", &[]).unwrap();
-    rig.rosters.leave(KEY, MemberId(1), token, true, rig.now);
+    assert_eq!(rig.join_as(1, Mode::Lease, "A", &[]), Err(ErrorCode::Conflict), "it was displaced");
+    let token = rig.join_as(5, Mode::Lease, "A", &[]).unwrap();
+    rig.now = rig.now.after(REFUSAL_MS_MAX);
+    rig.rosters.leave(KEY, MemberId(5), token, true, rig.now);
     assert!(rig.join_as(3, Mode::Lease, "C", &[]).is_ok(), "nobody else wants the group");
 
     rig.rosters = Rosters::new(rig.now);
     assert_eq!(
-        rig.join_as(1, Mode::Lease, "A", &[]),
+        rig.join_as(6, Mode::Lease, "A", &[]),
         Err(ErrorCode::Conflict),
         "after a restart of the broker"
     );

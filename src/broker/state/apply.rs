@@ -7,13 +7,15 @@ use super::{Half, State};
 use crate::broker::Mark;
 use crate::broker::parked::Stage;
 use crate::broker::progress::Done;
-use crate::model::{Fate, GroupId, Placed, QueueId, Sequence, Ticket, Timestamp, TopicId};
-use crate::store::fact::{Contents, Due, Fact, Finished, Parking, Setting, Source, Stamp, Wait};
+use crate::model::{Fate, GroupId, MemberId, Placed, QueueId, Sequence, Ticket, Timestamp, TopicId};
+use crate::store::fact::{Contents, Due, Fact, Finished, Group, Parking, Setting, Source, Stamp, Wait};
 use crate::store::index::{Entry, KeyRow, OnceRow, ParkedRow, Row, owner};
 use crate::store::record::Spot;
 
 /// How many timers' and transactions' fates a shard remembers.
 pub const FATES_MAX: usize = 16_384;
+/// Fences everybody, until a queue is next assigned.
+const NO_MEMBER_YET: MemberId = MemberId(u64::MAX);
 
 /// The shards that apply a fact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -221,7 +223,11 @@ impl State {
     fn apply_setting(&mut self, setting: &Setting) -> Changed {
         let changed = match *setting {
             Setting::Topic(ref topic) if self.catalog.has_topic(topic.id) => Changed::Topic(topic.id),
-            Setting::Topic(_) | Setting::Group(_) => Changed::Nothing,
+            Setting::Topic(_) => Changed::Nothing,
+            Setting::Group(ref group) => {
+                self.fence_old_filters(group);
+                Changed::Nothing
+            }
             Setting::TopicDeleted(topic) => {
                 self.remove_topic(topic);
                 Changed::Topic(topic)
@@ -234,6 +240,22 @@ impl State {
         };
         self.catalog.apply(setting);
         changed
+    }
+
+    /// A commit from an offset consumer whose filter has been replaced would skip what the new one selects.
+    fn fence_old_filters(&mut self, group: &Group) {
+        let Ok(before) = self.catalog.group_by_id(group.id) else { return };
+        let changed =
+            before.topics.iter().zip(&group.topics).filter(|(before, after)| before.filter != after.filter);
+        for topic in changed.filter_map(|(_, listing)| self.catalog.topic(&listing.topic).ok()) {
+            for index in 0..topic.queues {
+                let queue = self.queues.get_mut(&QueueId { topic: topic.id, index });
+                let assigned = queue
+                    .and_then(|queue| queue.groups.get_mut(&group.id))
+                    .filter(|it| it.assignee != MemberId(0));
+                assigned.into_iter().for_each(|progress| progress.assignee = NO_MEMBER_YET);
+            }
+        }
     }
 
     fn remove_topic(&mut self, topic: TopicId) {

@@ -198,12 +198,12 @@ impl State {
             let Some(origin) = message.origin().filter(|origin| origin.group == group.name) else {
                 return Ok(None);
             };
-            Ok(Some(if !redrive {
-                (Route::at_once(queue, now), None)
-            } else if origin.cause == Cause::Abandoned {
-                let need =
-                    |_| Need::Queues { topic: origin.topic.clone(), count: origin.queue.saturating_add(1) };
-                let topic = self.catalog.topic(&origin.topic).map_err(need)?;
+            if !redrive {
+                return Ok(Some((Route::at_once(queue, now), None)));
+            }
+            // One whose topic is gone has nowhere to go, and stays.
+            let Ok(topic) = self.catalog.topic(&origin.topic) else { return Ok(None) };
+            Ok(Some(if origin.cause == Cause::Abandoned {
                 (Route::at_once(QueueId { topic: topic.id, index: origin.queue % topic.queues }, now), None)
             } else {
                 let queue = self.catalog.retry_queue(group, &origin.topic, origin.cause == Cause::Lapsed)?;

@@ -53,7 +53,10 @@ impl State {
 
     /// What the request could lease from `id` now.
     pub fn pick(&self, ask: &Ask, id: QueueId, now: Timestamp) -> Option<Pick> {
-        let (queue, settings) = (self.queues.get(&id)?, &self.catalog.group_by_id(ask.group).ok()?.settings);
+        let (queue, group) = (self.queues.get(&id)?, self.catalog.group_by_id(ask.group).ok()?);
+        // A wider filter may have taken over since the request came, and this one would skip its messages.
+        let filter = group.filter(&self.catalog.topic_by_id(ask.topic).ok()?.name);
+        let settings = filter.is_some_and(|filter| *filter == ask.filter).then_some(&group.settings)?;
         let (end, is_retry) =
             (Some(queue.end()).filter(|end| *end > 0 && !settings.paused)?, id.topic != ask.topic);
         let (is_ordered, progress) = (settings.ordered && !is_retry, queue.groups.get(&ask.group));
@@ -173,6 +176,10 @@ impl State {
         else {
             return false;
         };
+        // Finishing them would open the queue while its new holder is at work.
+        if is_ordered && !progress.leases_where(|held| held.member != member).is_empty() {
+            return false;
+        }
         let mut parts = progress.held_by(member, offsets.clone());
         // Leases are not logged, so what nobody has may be this member's from before a restart.
         let is_holder = progress.latest.head.holder == member && progress.is_idle();

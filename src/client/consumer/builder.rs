@@ -246,7 +246,7 @@ impl Settings {
         Identity {
             group,
             topic: topic.into(),
-            joiner: Joiner { member, label, mode, filter, start, held: Vec::new() },
+            joiner: Joiner { member, label, mode, filter, start, held: Vec::new(), is_rejoining: false },
             stands_by: self.stand_by,
         }
     }

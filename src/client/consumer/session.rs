@@ -306,7 +306,8 @@ impl<R: Role> Keeper<R> {
         match self.stage {
             Stage::Out { join_at } if join_at <= now && state.ended.is_none() => {
                 let Identity { group, topic, joiner, .. } = self.identity.clone();
-                let joiner = Joiner { held: state.role.held(), ..joiner };
+                let joiner =
+                    Joiner { held: state.role.held(), is_rejoining: state.resumed.is_some(), ..joiner };
                 self.stage = Stage::Joining;
                 self.push(&Request::Join { group, topic, joiner }, Errand::Join, now)
             }

@@ -8,7 +8,7 @@ use crate::model::{
     GroupChange, GroupId, GroupQueue, GroupSettings, GroupStatus, GroupTopic, MemberId, Name, QueueId,
     QueueOffset, Result, Start, Subscription, Topic,
 };
-use crate::store::fact::Group;
+use crate::store::fact::{Group, Listing};
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
@@ -39,7 +39,10 @@ impl Shard {
         self.configure_group(name.clone(), true, Vec::new()).await?;
         let group = self.listing(&name, topic).await?;
         let resumed = self.places(group, topic).await?.iter().any(Option::is_some);
-        // A queue that was added after the group began is read whole, wherever the group began.
+        // A queue or a topic that was made after the group began is read whole, wherever the group began.
+        let is_remade =
+            self.group(&name)?.listing(&topic.name).is_some_and(|listing| listing.first_id != topic.id);
+        let resumed = resumed || is_remade;
         let starts = self.seek(topic, if resumed { Start::Beginning } else { start }).await?;
         self.move_group(group, queues_of(topic).zip(starts.into_iter().map(|offset| (offset, Move::First))))
             .await?;
@@ -99,12 +102,27 @@ impl Shard {
         let mut rosters: HashMap<_, _> = self.ask(SETTINGS_SHARD, describe).await?.into_iter().collect();
         let (read, retry_topic, dead_letter_topics) = {
             let state = self.state.borrow();
-            let listed = group.topics.iter().filter_map(|(name, _)| state.catalog().topic(name).ok());
+            let listed = group.topics.iter().filter_map(|it| state.catalog().topic(&it.topic).ok());
             let all = listed.chain(rosters.keys().filter_map(|id| state.catalog().topic_by_id(*id).ok()));
             let read = BTreeMap::from_iter(all.map(|topic| (topic.name.clone(), topic.clone())));
             (read, state.catalog().retry_topic(&group).cloned(), state.catalog().dead_letter_topics(&group))
         };
         let retries = self.backlogs(id, retry_topic.iter().flat_map(queues_of)).await?;
+        let retrying = |name: &Name| {
+            let own = group
+                .retry_queues(name)
+                .into_iter()
+                .flatten()
+                .filter_map(|index| retries.get(index as usize));
+            own.map(|backlog| backlog.parked + backlog.unfinished).sum()
+        };
+        // The retries of a deleted topic wait for another of its name.
+        for Listing { topic, filter, .. } in
+            group.topics.iter().filter(|it| !read.contains_key(&it.topic)).cloned()
+        {
+            let (retrying, members, refused) = (retrying(&topic), Vec::new(), Vec::new());
+            topics.extend((retrying > 0).then_some(GroupTopic { topic, filter, members, refused, retrying }));
+        }
         for (name, topic) in read {
             let (filter, [members, refused]) =
                 (group.filter(&name), rosters.remove(&topic.id).unwrap_or_default());
@@ -120,20 +138,10 @@ impl Shard {
                     leased,
                 },
             ));
-            let own = group
-                .retry_queues(&name)
-                .into_iter()
-                .flatten()
-                .filter_map(|index| retries.get(index as usize));
-            let retrying = own.map(|backlog| backlog.parked + backlog.unfinished).sum();
-            topics.push(GroupTopic {
-                filter: filter.cloned().unwrap_or_default(),
-                topic: name,
-                members,
-                refused,
-                retrying,
-            });
+            let (filter, retrying) = (filter.cloned().unwrap_or_default(), retrying(&name));
+            topics.push(GroupTopic { topic: name, filter, members, refused, retrying });
         }
+        topics.sort_unstable_by(|a, b| a.topic.cmp(&b.topic));
         let dead_letters = self.backlogs(OPERATOR, dead_letter_topics.iter().flat_map(queues_of)).await?;
         let dead_letters = dead_letters.iter().map(|backlog| backlog.unfinished).sum();
         Ok(GroupStatus { name, settings: group.settings.clone(), topics, queues, dead_letters })

@@ -70,7 +70,19 @@ impl Shard {
                 Mode::Broadcast => None,
                 _ => catalog.subscribe(group.id, &topic.name, Some(&joiner.filter))?,
             };
-            Ok((setting, rosters.join(key, &joiner, group.filter(&topic.name), topic.queues, now)?))
+            let token = rosters.join(key, &joiner, group.filter(&topic.name), topic.queues, now)?;
+            if let Some(old) =
+                group.filter(&topic.name).filter(|old| setting.is_some() && !joiner.filter.covers(old))
+            {
+                tracing::warn!(
+                    "group {} now skips what {:?} does not select of {}; its filter was {:?}",
+                    group.name,
+                    joiner.filter.to_string(),
+                    topic.name,
+                    old.to_string()
+                );
+            }
+            Ok((setting, token))
         });
         let (token, has_ended, serial) = (token.await?, Rc::default(), None.into());
         let record_bytes_max = FETCH_BYTES_MAX.into();
@@ -121,6 +133,7 @@ impl Shard {
             matches!(*want, Want::Leases { group, topic, member: own } if (group, topic) == key && [member, MemberId(0)].contains(&own))
         });
         let end = async move |owner: Rc<Self>| {
+            owner.unwatch(|want| *want == Want::Leases { group: key.0, topic: key.1, member });
             owner.decide(|state, log| state.end_member(key, member, is_graceful, owner.now(), log));
             owner.committed().await
         };

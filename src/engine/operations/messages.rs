@@ -6,7 +6,8 @@ use crate::engine::shard::Awaited;
 use crate::engine::{Credit, Permit, Read, Shard};
 use crate::model::limits::FETCH_BYTES_MAX;
 use crate::model::{
-    Appended, Batch, Error, Fetched, Name, Placed, QueueId, Result, Sequence, Start, Ticket, Topic, When,
+    Appended, Batch, Error, ErrorCode, Fetched, Name, Placed, QueueId, RETRY_TOPIC_PREFIX, Result, Sequence,
+    Start, Ticket, Topic, When,
 };
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -70,6 +71,9 @@ impl Shard {
                 size,
                 self.common.sizes.batch,
             ));
+        }
+        if topic.as_str().starts_with(RETRY_TOPIC_PREFIX) {
+            return Err(Error::new(ErrorCode::Invalid, format!("only the broker writes to {topic}")));
         }
         let state = self.state.borrow();
         let topic = state.catalog().topic(topic)?;

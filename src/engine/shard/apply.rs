@@ -71,7 +71,9 @@ impl Shard {
         }
         if state.catalog().version() != version {
             self.catalog_changed.notify();
+            // Every shard does both at this same point in the log, so none waits for a notice that is not coming.
             self.forget_supply(|_| true);
+            self.unwatch(|_| true);
             self.held.release_if(|awaited| matches!(awaited, Awaited::Roster(_)));
         }
     }

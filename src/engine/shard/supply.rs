@@ -180,6 +180,14 @@ impl Shard {
         }
     }
 
+    /// As an owner, forgets the callers that had these wants.
+    pub(in crate::engine) fn unwatch(&self, wanted: impl Fn(&Want) -> bool) {
+        self.supplies.watchers.borrow_mut().retain(|_, watchers| {
+            watchers.retain(|(want, _)| !wanted(want));
+            !watchers.is_empty()
+        });
+    }
+
     /// Forgets what is known of these wants, and has the requests that wait for them look again.
     pub(in crate::engine) fn forget_supply(&self, wanted: impl Fn(&Want) -> bool) {
         self.supplies.markets.borrow_mut().retain(|want, _| !wanted(want));

@@ -89,8 +89,15 @@ impl Raw {
     pub fn join(&mut self, member: u64) -> Result<()> {
         self.member = MemberId(member);
         let (label, filter, held) = Default::default();
-        let joiner =
-            Joiner { member: self.member, label, mode: Mode::Lease, filter, start: Start::Beginning, held };
+        let joiner = Joiner {
+            member: self.member,
+            label,
+            mode: Mode::Lease,
+            filter,
+            start: Start::Beginning,
+            held,
+            is_rejoining: false,
+        };
         self.call(Request::Join { group: billing(), topic: (&self.topic).into(), joiner }).map(drop)
     }
 

@@ -148,6 +148,12 @@ fn a_lease_from_before_a_restart_can_be_settled_and_one_from_before_a_reset_cann
 fn what_a_filter_passes_over_is_finished_with_its_neighbours() {
     let mut rig = Rig::new();
     rig.send(&["b", "a", "b", "a", "b"]);
+    assert!(
+        rig.lease_with(1, 100, false, Filter::tags("a").unwrap()).is_empty(),
+        "it is not the group's filter"
+    );
+    rig.set(|catalog| catalog.subscribe(GROUP, &name("orders"), Some(&Filter::tags("a").unwrap()))).unwrap();
+    rig.commit();
     let leased = rig.lease_with(1, 100, false, Filter::tags("a").unwrap());
     assert_eq!((bodies(&leased), rig.pending()), (vec!["a", "a"], 0));
     leased.iter().for_each(|delivery| assert!(rig.settle(1, delivery, Verdict::Ack)));
@@ -198,4 +204,17 @@ fn a_dead_letter_is_redriven_once_and_starts_its_ladder_again() {
     rig.pass(0);
     let [Delivery { body, origin: Some(origin), .. }] = &rig.lease(1)[..] else { panic!() };
     assert_eq!((body.as_str(), origin.attempts, origin.cause), ("again", 0, Cause::Redriven));
+}
+
+#[test]
+fn a_group_cannot_read_its_own_dead_letters_whichever_is_set_first() {
+    let mut rig = Rig::new();
+    let to = |topic| vec![GroupChange::DeadLetterTopic(Some(name(topic)))];
+    assert!(rig.set(|catalog| catalog.configure_group(name("billing"), false, to("orders"))).is_err());
+    rig.set(|catalog| catalog.create_topic(name("dead"), 1, false)).unwrap();
+    rig.configure(to("dead"));
+    assert_eq!(
+        rig.set(|catalog| catalog.subscribe(GROUP, &name("dead"), None)).unwrap_err().code(),
+        ErrorCode::Invalid
+    );
 }

@@ -96,3 +96,12 @@ fn after_a_lapse_the_whole_lease_comes_again_singly() {
     }
     assert!(rig.dead_letters().is_empty());
 }
+
+#[test]
+fn a_late_ack_does_not_open_a_queue_that_another_member_now_holds() {
+    let mut rig = ordered(Some(2));
+    let late = rig.lease(1);
+    rig.pass(LEASE_MS + 1);
+    assert_eq!(bodies(&rig.lease(2)), ["a"]);
+    assert!(!rig.settle(1, &late[0], Verdict::Ack) && rig.lease(1).is_empty());
+}

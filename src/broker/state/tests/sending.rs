@@ -164,6 +164,9 @@ fn a_commit_is_fenced_by_a_new_assignee_and_by_a_reset() {
     assert_eq!([rig.move_to(1, by(1, 0)), rig.move_to(1, by(2, 0))], [Err(ErrorCode::Fenced), Ok(true)]);
     rig.move_to(0, Move::Reset).unwrap();
     assert_eq!([rig.move_to(3, by(2, 0)), rig.move_to(2, by(2, 1))], [Err(ErrorCode::Fenced), Ok(true)]);
+    rig.set(|catalog| catalog.subscribe(GROUP, &name("orders"), Some(&Filter::tags("a").unwrap()))).unwrap();
+    rig.commit();
+    assert_eq!(rig.move_to(3, by(2, 1)), Err(ErrorCode::Fenced), "after its filter was replaced");
 }
 
 #[test]
