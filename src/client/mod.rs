@@ -48,8 +48,8 @@ mod producer;
 
 pub use connection::Connection;
 pub use consumer::{
-    ConsumerBuilder, Failure, Job, LeaseConsumer, LeasedBatch, LeasedMessage, OffsetConsumer, OnFailure,
-    Received, ReceivedBatch, Reject, Shutdown,
+    ConsumerBuilder, Failure, Halt, Job, LeaseConsumer, LeasedBatch, LeasedMessage, OffsetConsumer,
+    OnFailure, Received, ReceivedBatch, Reject, Shutdown,
 };
 pub use dead_letters::{DeadLetter, DeadLetterPage};
 pub use handle::{Client, ClientOptions};

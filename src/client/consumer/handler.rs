@@ -25,6 +25,12 @@ pub type Failure = Box<dyn std::error::Error + Send + Sync>;
 #[error("{0}")]
 pub struct Reject(pub String);
 
+/// A [`Failure`] that is the consumer's fault, not the message's. Whatever the policy, the message goes back
+/// uncharged, and the consumer's [`Shutdown`] is requested.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("the consumer cannot go on")]
+pub struct Halt;
+
 /// What to do when a handler returns an error or panics.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum OnFailure {
@@ -39,7 +45,7 @@ pub enum OnFailure {
         wait: Duration,
     },
     /// Run the handler again until it succeeds. In an ordered group, or with a concurrency of 1, nothing
-    /// overtakes the message. A shutdown gives it back uncharged.
+    /// overtakes the message. A shutdown gives it back uncharged, and a lost lease ends the runs.
     Block {
         /// The wait before each run.
         wait: Duration,
@@ -175,6 +181,10 @@ impl Crew {
             let error = match AssertUnwindSafe(async { handler(job).await }).catch_unwind().await {
                 Ok(Ok(())) => return message.ack(),
                 Ok(Err(failure)) if failure.is::<Reject>() => return message.reject(failure),
+                Ok(Err(failure)) if failure.is::<Halt>() => {
+                    self.shutdown.request();
+                    return message.give_back();
+                }
                 Ok(Err(failure)) => failure_text(&failure),
                 Err(panic) => panic_text(panic),
             };
@@ -190,11 +200,16 @@ impl Crew {
                 OnFailure::Retry | OnFailure::RetryHere { .. } => return message.fail(error),
                 OnFailure::Skip => return message.ack(),
             };
-            if self.shutdown.unless_requested(Timer::after(wait)).await.is_none() {
-                let blocks = matches!(self.policy, OnFailure::Block { .. });
-                return if blocks { message.give_back() } else { message.fail(error) };
+            let still_leased = async {
+                Timer::after(wait).await;
+                message.is_still_leased().await
+            };
+            match self.shutdown.unless_requested(still_leased).await {
+                Some(true) => job = message.after_failure(failures, error),
+                None if !matches!(self.policy, OnFailure::Block { .. }) => return message.fail(error),
+                // Without the lease, another run could come after those of later messages.
+                Some(false) | None => return message.give_back(),
             }
-            job = message.after_failure(failures, error);
         }
     }
 }

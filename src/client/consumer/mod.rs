@@ -9,7 +9,7 @@ mod received;
 mod session;
 
 pub use builder::ConsumerBuilder;
-pub use handler::{Failure, OnFailure, Reject, Shutdown};
+pub use handler::{Failure, Halt, OnFailure, Reject, Shutdown};
 pub use lease::{Job, LeaseConsumer, LeasedBatch, LeasedMessage};
 pub use offset::OffsetConsumer;
 pub use received::{Received, ReceivedBatch};

@@ -6,7 +6,7 @@ use super::{
 use crate::support::wait_until;
 use futures_lite::future::{self, block_on};
 use ringmq::client::{self, ConsumerBuilder, Failure, Job, OnFailure, Reject, Shutdown, blocking::Client};
-use ringmq::model::{Filter, GroupChange};
+use ringmq::model::{Filter, GroupChange, Start};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::{thread, time::Duration};
@@ -208,5 +208,38 @@ fn a_long_handler_delays_a_suspect_but_not_the_other_messages() {
         assert!(!has_seen("suspect"));
         released.store(true, SeqCst);
         wait_until("the suspect", || has_seen("suspect"));
+    });
+}
+
+#[test]
+fn a_blocked_message_is_given_up_with_its_lease() {
+    let (broker, client) = start();
+    broker.store("t", 0, &["poison"]);
+    let seen = Mutex::new(Vec::new());
+    let handler = |job: Job| {
+        seen.lock().unwrap().push(body(&job));
+        if body(&job) == "poison" {
+            client.reset_group("g", "t", Start::End)?;
+            broker.store("t", 0, &["next"]);
+            return Err("never".into());
+        }
+        Ok(())
+    };
+    let builder = client.consumer("t").ordered().on_failure(OnFailure::Block { wait: Duration::ZERO });
+    while_running(builder, handler, |_| wait_until("a second run", || seen.lock().unwrap().len() >= 2));
+    assert_eq!(seen.into_inner().unwrap(), ["poison", "next"]);
+}
+
+#[test]
+fn a_busy_producer_does_not_keep_a_filtered_group_from_its_end() {
+    let (broker, client) = start();
+    broker.store("t", 1, &["filtered out"]);
+    store_tags(&client, &["A", "A"]);
+    let (builder, producer) =
+        (client.consumer("t").group("g"), client.producer("t").queue(0).open().unwrap());
+    let consumer = builder.filter(Filter::tags("A").unwrap()).stop_at_end(true).open().unwrap();
+    wait_until("the end", || {
+        producer.send_batch(&vec![ringmq::model::Message::new("").tag("A"); 50]).unwrap();
+        consumer.receive_batch(10).unwrap().map(|batch| batch.ack()).is_none()
     });
 }

@@ -68,6 +68,7 @@ struct Asked {
 pub enum Errand {
     Lease { serial: u64 },
     Settle { parcel: u64 },
+    Survey,
 }
 
 impl Holder {
@@ -135,6 +136,21 @@ impl Holder {
         let lease_ms = milliseconds(time.max(floor));
         taken.extended_to = Some(now + Duration::from_millis(lease_ms.into()));
         self.verdicts.push(taken.span, Verdict::Extend(lease_ms));
+    }
+
+    /// Asks the broker whether `key` is still leased. [`Self::holds`] knows once the mark is answered.
+    pub fn check(&mut self, key: u64, now: Instant) -> u64 {
+        if self.terms.renew {
+            self.extend(key, Duration::ZERO, now);
+        }
+        self.verdicts.mark()
+    }
+
+    pub fn holds(&self, key: u64, now: Instant) -> bool {
+        self.stock.taken.get(&key).is_some_and(|taken| {
+            let end = taken.extended_to.unwrap_or(taken.leased_at + self.terms.lease_time);
+            !taken.lost && (self.terms.renew || now < end)
+        })
     }
 
     fn keeps_order(&self) -> bool {
@@ -293,6 +309,9 @@ impl Role for Holder {
             let request = Request::Settle { group: self.terms.group.clone(), member, verdicts };
             return Some((request, Errand::Settle { parcel }));
         }
+        if self.terms.horizon.as_mut().is_some_and(|horizon| horizon.begin_survey(now)) {
+            return Some((Request::DescribeGroup { name: self.terms.group.clone() }, Errand::Survey));
+        }
         let lease = self.next_lease(now)?;
         Some((Request::Lease { member, lease }, Errand::Lease { serial: lease.serial }))
     }
@@ -300,10 +319,18 @@ impl Role for Holder {
     fn on_answer(&mut self, errand: Errand, answer: Result<Reply>, now: Instant) -> Result<()> {
         match errand {
             Errand::Settle { parcel } => {
+                let lost =
+                    self.verdicts.on_answer(parcel, answer.and_then(|reply| expect_reply!(reply, Settled)));
                 // Whatever cost that lease, a reset say, most likely cost those that wait as well.
-                if self.verdicts.on_answer(parcel, answer.and_then(|reply| expect_reply!(reply, Settled))) {
+                if !lost.is_empty() {
                     self.give_back(None);
                 }
+                let unextended = lost.into_iter().filter(|(_, said)| matches!(said, Verdict::Extend(_)));
+                unextended.for_each(|(span, _)| self.stock.mark_lost(span));
+            }
+            Errand::Survey => {
+                let status = answer.and_then(|reply| expect_reply!(reply, GroupStatus)).ok();
+                self.terms.horizon.iter_mut().for_each(|horizon| horizon.on_surveyed(status.as_ref(), now));
             }
             Errand::Lease { serial } => {
                 let index = self.out.iter().position(|asked| asked.lease.serial == serial);

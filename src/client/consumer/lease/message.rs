@@ -100,6 +100,19 @@ macro_rules! verdicts {
 
 verdicts!(LeasedMessage, LeasedBatch);
 
+impl LeasedMessage {
+    /// Whether its lease is known to last. It is not, if the consumer has an error to report first.
+    pub(in crate::client::consumer) async fn is_still_leased(&self) -> bool {
+        let (shared, key) = (&self.claim.source.shared, self.claim.key);
+        let mark = shared.update(|state, now| state.role.check(key, now));
+        let checked = shared.wait(|state, now| {
+            let answered = state.role.verdicts.is_answered(mark);
+            answered.then(|| state.role.holds(key, now)).or(state.error.as_ref().map(|_| false))
+        });
+        checked.await
+    }
+}
+
 impl Deref for LeasedMessage {
     type Target = Job;
 

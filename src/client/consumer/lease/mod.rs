@@ -48,11 +48,6 @@ impl LeaseConsumer {
         }
         let group = settings.required_group("leases")?;
         let Place { topic, start, ends } = settings.find_place(client).await?;
-        if settings.ordered {
-            let changes = vec![GroupChange::Ordered(true)];
-            let request = Request::ConfigureGroup { name: group.clone(), create: true, changes };
-            expect_reply!(client.call(request).await?, GroupSettings)?;
-        }
         let identity = settings.identity(group.clone(), &topic, Mode::Lease, start);
         let terms = Terms {
             group: group.clone(),
@@ -64,10 +59,16 @@ impl LeaseConsumer {
             prefetch_bytes: settings.prefetch_bytes.unwrap_or(PREFETCH_BYTES).max(1),
             wait: Settings::poll_time(client),
             remaining: settings.stop_after,
-            horizon: ends.map(|ends| Horizon::new(topic.id, ends)),
+            horizon: ends.map(|ends| Horizon::new(topic.clone(), ends, Instant::now())),
         };
         let holder = Holder::new(terms, Instant::now());
         let session = Session::open(client, identity, holder, TICK.min(lease_time / 10)).await?;
+        // Only now, so that a refused consumer changes nothing. It leases nothing before the first `receive`.
+        if settings.ordered {
+            let changes = vec![GroupChange::Ordered(true)];
+            let request = Request::ConfigureGroup { name: group.clone(), create: true, changes };
+            expect_reply!(client.call(request).await?, GroupSettings)?;
+        }
         let source = Arc::new(Source { shared: session.shared.clone(), topic: topic.name, group });
         Ok(Self { session, source })
     }

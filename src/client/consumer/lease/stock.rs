@@ -20,6 +20,9 @@ pub struct Taken {
     pub span: Span,
     /// The end of the lease that the application asked for, which a renewal must not cut short.
     pub extended_to: Option<Instant>,
+    pub leased_at: Instant,
+    /// Whether the broker has refused to extend its lease.
+    pub lost: bool,
 }
 
 impl Stock {
@@ -40,7 +43,8 @@ impl Stock {
     /// Takes the first messages whose queue is free. Returns them with the key to settle them by.
     pub fn take(&mut self, messages_max: u32, ordered: bool) -> Option<(u64, QueueBatch)> {
         let index = self.waiting.iter().position(|(batch, _)| !self.busy.contains(&batch.queue))?;
-        let QueueBatch { queue, resets, stored: rest } = &mut self.waiting[index].0;
+        let (QueueBatch { queue, resets, stored: rest }, since) = &mut self.waiting[index];
+        let leased_at = *since;
         let messages = rest.messages.split_front(messages_max, usize::MAX);
         self.waiting_messages -= u64::from(messages.count());
         self.waiting_bytes -= messages.bytes().len();
@@ -54,8 +58,15 @@ impl Stock {
             self.busy.insert(span.queue);
         }
         self.last_key += 1;
-        self.taken.insert(self.last_key, Taken { span, extended_to: None });
+        self.taken.insert(self.last_key, Taken { span, extended_to: None, leased_at, lost: false });
         Some((self.last_key, batch))
+    }
+
+    pub fn mark_lost(&mut self, span: Span) {
+        let same_queue = |it: &&mut Taken| (it.span.queue, it.span.resets) == (span.queue, span.resets);
+        for taken in self.taken.values_mut().filter(same_queue) {
+            taken.lost |= span.offsets().contains(&taken.span.first_offset);
+        }
     }
 
     pub fn release(&mut self, key: u64) -> Option<Span> {

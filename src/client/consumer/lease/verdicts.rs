@@ -77,14 +77,18 @@ impl Verdicts {
         Some((number, parcel))
     }
 
-    /// Returns whether a lease turned out to be lost.
-    pub fn on_answer(&mut self, number: u64, held: Result<Vec<bool>>) -> bool {
+    /// Returns the verdicts that came after their leases were lost.
+    pub fn on_answer(&mut self, number: u64, held: Result<Vec<bool>>) -> Vec<(Span, Verdict)> {
         let parcel = self.in_flight.remove(&number).unwrap_or_default();
         match held {
             Ok(held) => {
                 // What is given back may well have been taken back already.
-                let lost = parcel.iter().zip(held).any(|((_, said), held)| !held && *said != Verdict::Return);
-                self.lost |= lost;
+                let lost = parcel
+                    .into_iter()
+                    .zip(held)
+                    .filter(|((_, said), held)| !held && *said != Verdict::Return);
+                let lost = Vec::from_iter(lost.map(|(verdict, _)| verdict));
+                self.lost |= !lost.is_empty();
                 return lost;
             }
             Err(error) if error.is_transient() => {
@@ -93,7 +97,7 @@ impl Verdicts {
             }
             Err(error) => self.refusal = Some(error),
         }
-        false
+        Vec::new()
     }
 }
 
