@@ -1,19 +1,25 @@
 //! `--exec`: a shell command as the handler. Nothing of a message ever enters its command line.
 
-use super::Consume;
-use crate::client::{Failure, Job, OnFailure};
+use super::{Consume, child};
+use crate::cli::output::Closed;
+use crate::client::{Failure, Halt, Job, OnFailure};
 use crate::model::limits::ERROR_BYTES_MAX;
-use anyhow::{Result, bail};
-use std::collections::BTreeMap;
-use std::io::{self, Read, Write};
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
-use std::{thread, time::Duration};
+use anyhow::{Context, Error, Result, bail, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use std::{collections::BTreeMap, io, process::Command, sync::OnceLock, time::Duration};
 
 /// The wait before a command runs again in this process.
 const RERUN_WAIT: Duration = Duration::from_secs(1);
 /// The broker keeps the start of an error, so this leaves room for the exit status.
 const TAIL_BYTES: usize = ERROR_BYTES_MAX - 64;
+/// Linux starts no program with a variable of 128 KiB, its name included.
+const VARIABLE_BYTES_MAX: usize = 127 << 10;
+
+/// Parses `--exec`.
+pub fn script(text: &str) -> Result<String> {
+    ensure!(!text.trim().is_empty(), "a blank command would ack every message");
+    Ok(text.to_owned())
+}
 
 /// Parses `--on-failure`.
 pub fn policy(text: &str) -> Result<OnFailure> {
@@ -27,27 +33,35 @@ pub fn policy(text: &str) -> Result<OnFailure> {
     })
 }
 
-/// The work of running `script` on `job`, which blocks.
-pub fn prepare(script: &str, args: &Consume, job: Job) -> impl FnOnce() -> Result<(), Failure> + use<> {
+/// Runs `script` on `job`. A failure that is not the message's is put in `fault`, and halts the consumer.
+pub async fn handle(script: &str, args: &Consume, job: Job, fault: &OnceLock<Error>) -> Result<(), Failure> {
     let mut command = Command::new("/bin/sh");
-    // In a process group of its own, so that Ctrl-C lets it finish instead of failing its message.
-    command.args(["-c", script]).process_group(0).stdin(Stdio::piped()).stderr(Stdio::piped());
-    // An environment cannot hold NUL.
-    command.envs(variables(args, &job).map(|(name, value)| (name, value.replace('\0', "\u{FFFD}"))));
-    move || {
-        let mut child = command.spawn().map_err(|cause| format!("cannot run the command: {cause}"))?;
-        let (stdin, stderr) = (child.stdin.take(), child.stderr.take());
-        let tail = thread::scope(|scope| {
-            // The command need not read its input.
-            scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(&job.body())));
-            stderr.map(relay).unwrap_or_default()
-        });
-        match (child.wait()?, String::from_utf8_lossy(&tail).trim()) {
-            (status, _) if status.success() => Ok(()),
-            (status, "") => Err(status.to_string().into()),
-            (status, tail) => Err(format!("{status}: {tail}").into()),
-        }
+    command.args(["-c", script]);
+    for (name, value) in variables(args, &job) {
+        // An environment cannot hold NUL.
+        match value.replace('\0', "\u{FFFD}") {
+            value if value.len() > VARIABLE_BYTES_MAX => command.env_remove(name),
+            value => command.env(name, value),
+        };
     }
+    let halt = |error| {
+        _ = fault.set(error);
+        Halt
+    };
+    let ended = blocking::unblock(move || child::run(command, &job.body(), TAIL_BYTES)).await;
+    let (status, tail) = ended.context("cannot run the command").map_err(halt)?;
+    match String::from_utf8_lossy(&tail).trim() {
+        _ if status.success() => Ok(()),
+        // Whatever the status: not every program dies of SIGPIPE.
+        _ if is_stdout_closed() => Err(halt(Closed.into()).into()),
+        "" => Err(status.to_string().into()),
+        tail => Err(format!("{status}: {tail}").into()),
+    }
+}
+
+fn is_stdout_closed() -> bool {
+    // Errors and hang-ups are reported unasked.
+    poll(&mut [PollFd::new(&io::stdout(), PollFlags::empty())], Some(&Timespec::default())) == Ok(1)
 }
 
 fn variables(args: &Consume, job: &Job) -> [(&'static str, String); 13] {
@@ -67,20 +81,4 @@ fn variables(args: &Consume, job: &Job) -> [(&'static str, String); 13] {
         ("RINGMQ_KEYS", serde_json::json!(Vec::from_iter(message.keys())).to_string()),
         ("RINGMQ_PROPERTIES", serde_json::json!(BTreeMap::from_iter(message.properties())).to_string()),
     ]
-}
-
-/// Passes a command's standard error on, and returns the end of it.
-fn relay(mut stderr: impl Read) -> Vec<u8> {
-    let (mut tail, mut block) = (Vec::new(), [0; 8192]);
-    loop {
-        match stderr.read(&mut block) {
-            Ok(length @ 1..) => {
-                _ = io::stderr().write_all(&block[..length]);
-                tail.extend_from_slice(&block[..length]);
-                tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
-            }
-            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-            _ => return tail,
-        }
-    }
 }

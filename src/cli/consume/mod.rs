@@ -1,5 +1,6 @@
 //! `ringmq consume`.
 
+mod child;
 mod exec;
 mod interrupt;
 mod printer;
@@ -8,12 +9,12 @@ mod source;
 use super::args::{self, Broker};
 use super::output::remark;
 use crate::client::{Client, ConsumerBuilder, OnFailure};
-use crate::model::{ErrorCode, Filter, Name, Start};
+use crate::model::{ErrorCode, Filter, GroupStatus, Name, Start};
 use anyhow::{Result, bail, ensure};
 use futures_lite::future;
 use printer::Printer;
 use source::Source;
-use std::time::Duration;
+use std::{sync::OnceLock, time::Duration};
 
 #[derive(clap::Args)]
 pub struct Consume {
@@ -52,7 +53,7 @@ pub struct Consume {
     lease: Option<Duration>,
     /// Run this shell command for each message, with the body on its standard input and the rest in RINGMQ_*
     /// variables. Exit status 0 acks the message, and any other fails it
-    #[arg(long, value_name = "CMD", requires = "group", conflicts_with = "json")]
+    #[arg(long, value_name = "CMD", value_parser = exec::script, requires = "group", conflicts_with = "json")]
     exec: Option<String>,
     /// How many commands run at once
     #[arg(long, value_name = "N", default_value = "1", requires = "exec")]
@@ -86,7 +87,9 @@ impl Consume {
             let interrupt = interrupt::catch()?;
             let builder =
                 builder.concurrency(self.concurrency).on_failure(self.on_failure).shutdown(&interrupt);
-            builder.run(|job| blocking::unblock(exec::prepare(command, &self, job))).await?;
+            let fault = OnceLock::new();
+            builder.run(|job| exec::handle(command, &self, job, &fault)).await?;
+            fault.into_inner().map_or(Ok(()), Err)?;
             interrupt
         } else {
             let source = Source::open(builder, self.group.as_ref().map(|_| self.mode)).await?;
@@ -110,7 +113,7 @@ impl Consume {
             .pipelined(false);
         if let Some(group) = &self.group {
             builder = builder.group(group);
-            self.warn_if_resuming(client, group).await;
+            client.group(group.as_str()).await.iter().for_each(|status| self.remark_on(status));
         }
         if let Some(time) = self.lease {
             builder = builder.lease_time(time);
@@ -132,12 +135,18 @@ impl Consume {
         Ok(self.from.filter(|&start| start != Start::End).unwrap_or_default())
     }
 
-    async fn warn_if_resuming(&self, client: &Client, group: &Name) {
-        if self.from.is_none() || self.mode == Mode::Broadcast {
-            return;
+    fn remark_on(&self, status: &GroupStatus) {
+        let (group, topic) = (&status.name, &self.topic);
+        if status.settings.paused {
+            remark(
+                "note",
+                format_args!(
+                    "group {group} is paused, and gets nothing until: ringmq group resume '{group}'"
+                ),
+            );
         }
-        let topic = &self.topic;
-        if client.group(group.as_str()).await.is_ok_and(|it| it.queues.iter().any(|it| it.topic == *topic)) {
+        let resumes = self.mode != Mode::Broadcast && status.queues.iter().any(|it| it.topic == *topic);
+        if resumes && self.from.is_some() {
             let remedy = format!("ringmq group reset '{group}' --topic '{topic}' --to PLACE");
             remark(
                 "note",

@@ -94,3 +94,19 @@ fn the_queues_of_a_killed_offset_member_go_to_the_other() {
     assert_eq!(sorted(numbers(&survivor.stdout())), Vec::from_iter(0..20));
     wait_until_drained(&client);
 }
+
+#[test]
+fn a_refused_consumer_does_not_make_the_group_ordered() {
+    let (broker, client) = start();
+    let _member = client.consumer("t").group("g").open().unwrap();
+    broker.run(&["consume", "t", "-g", "g", "--ordered", "--tags", "B"]).assert_error("filter");
+    assert!(!client.group("g").unwrap().settings.ordered);
+}
+
+#[test]
+fn a_paused_group_is_noted() {
+    let (broker, client) = start();
+    client.pause_group("g").unwrap();
+    let run = broker.run(&["consume", "t", "-g", "g"]);
+    assert!(run.stderr.contains("note: group g is paused"), "{}", run.stderr);
+}

@@ -3,7 +3,7 @@
 use super::{dead_letters, sorted, start, store_numbers, wait_for_members, wait_until_drained};
 use crate::support::{Broker, Process, scratch_dir, wait_until};
 use ringmq::model::{Cause, GroupChange, Message};
-use rustix::process::Signal;
+use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 use std::{fs, path::Path};
 
 /// A follower in `g` that runs `script` in `dir`.
@@ -104,8 +104,7 @@ fn is_charged(broker: &Broker, attempts: usize) -> bool {
 fn an_ordered_group_gains_a_member_loses_one_and_outlasts_a_restart() {
     let ((mut broker, client), dir) = (start(), scratch_dir());
     client.configure_group("g", &[GroupChange::RetriesMax(None)]).unwrap();
-    // A command whose consumer is killed may get no input.
-    let script = "n=$(cat); test -z \"$n\" || echo $n >> done";
+    let script = "echo $(cat) >> done";
     let member = |broker: &Broker| {
         follow(broker, dir.path(), script, &["--ordered", "--concurrency", "4", "--lease", "3s"])
     };
@@ -133,4 +132,86 @@ fn an_ordered_group_gains_a_member_loses_one_and_outlasts_a_restart() {
         }
         assert_eq!(next, 600 + queue);
     }
+}
+
+#[test]
+fn a_blank_command_is_a_usage_error() {
+    let run = Process::run(&mut crate::support::ringmq(&["consume", "t", "-g", "g", "--exec", " "]), b"");
+    assert!(run.status.code() == Some(2) && run.stderr.contains("blank"), "{}", run.stderr);
+}
+
+#[test]
+fn a_variable_that_is_too_long_for_the_environment_is_unset() {
+    let (broker, client) = start();
+    client
+        .producer("t")
+        .open()
+        .unwrap()
+        .send(Message::new("x").property("p", "\u{1}".repeat(30_000)))
+        .unwrap();
+    let run = broker.run(&["consume", "t", "-g", "g", "--exec", "cat; echo \" ${RINGMQ_PROPERTIES-unset}\""]);
+    assert_eq!(run.success(), "x unset\n");
+}
+
+#[test]
+fn a_command_that_cannot_start_stops_the_consumer_and_skips_nothing() {
+    let ((broker, client), dir) = (start(), scratch_dir());
+    broker.store("t", 0, &["a"]);
+    let mut consume = follow(&broker, dir.path(), "true", &["--on-failure", "skip"]);
+    wait_for_members(&client, 1);
+    wait_until_drained(&client);
+    // No file can be opened from here on.
+    let limit = Rlimit { current: Some(3), maximum: Some(3) };
+    prlimit(Pid::from_raw(consume.id() as i32), Resource::Nofile, limit).unwrap();
+    broker.store("t", 0, &["b"]);
+    consume.finish().assert_error("cannot run the command");
+    assert_eq!(
+        broker.run(&["consume", "t", "-g", "g", "--exec", "cat; echo $RINGMQ_ATTEMPT"]).success(),
+        "b1\n"
+    );
+}
+
+#[test]
+fn a_closed_output_stops_the_consumer_and_charges_nothing() {
+    let (broker, client) = start();
+    let (mut consume, stdout) =
+        Process::spawn_piped(&mut broker.command(&["consume", "t", "-g", "g", "-f", "--exec", "cat"]));
+    drop(stdout);
+    store_numbers(&client, 0..8);
+    consume.finish().success();
+    let status = client.group("g").unwrap();
+    assert_eq!((status.lag(), status.topics[0].retrying, status.dead_letters), (8, 0, 0));
+}
+
+#[test]
+fn a_command_that_outlives_its_consumer_has_the_whole_body() {
+    let ((broker, _client), dir) = (start(), scratch_dir());
+    broker.store("t", 0, &[&"x".repeat(200_000)]);
+    follow(&broker, dir.path(), "kill -9 $PPID; wc -c > length", &[]).finish();
+    assert_eq!(lines(dir.path(), "length"), ["200000"]);
+}
+
+#[test]
+fn a_second_signal_ends_the_commands_too() {
+    let ((broker, _client), dir) = (start(), scratch_dir());
+    broker.store("t", 0, &["x"]);
+    let script =
+        "exec 2>&-; trap 'echo ended; exit' TERM; echo began; for i in $(seq 600); do sleep 0.1; done";
+    let mut consume = follow(&broker, dir.path(), script, &[]);
+    wait_until("the command", || consume.stdout() == "began\n");
+    consume.signal(Signal::INT);
+    consume.signal(Signal::TERM);
+    assert_eq!(consume.finish().stdout, b"began\nended\n");
+}
+
+#[test]
+fn what_a_command_leaves_running_does_not_hold_its_message() {
+    let ((broker, client), dir) = (start(), scratch_dir());
+    broker.store("t", 0, &["x"]);
+    let script = "touch stay; (while test -e stay; do sleep 0.01; done; echo late >&2) > /dev/null &";
+    let consume = follow(&broker, dir.path(), script, &[]);
+    wait_for_members(&client, 1);
+    wait_until_drained(&client);
+    fs::remove_file(dir.path().join("stay")).unwrap();
+    wait_until("its standard error", || consume.stderr().contains("late"));
 }
