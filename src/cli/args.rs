@@ -8,6 +8,17 @@ use clap::{Args, builder::RangedI64ValueParser};
 use std::io::{self, IsTerminal};
 use std::time::SystemTime;
 
+/// A command that is a noun, then a verb.
+#[derive(Args)]
+pub struct Noun<Verb: clap::Subcommand> {
+    #[command(subcommand)]
+    pub verb: Verb,
+    #[command(flatten)]
+    pub broker: Broker,
+    #[command(flatten)]
+    pub format: Format,
+}
+
 /// Which broker to talk to.
 #[derive(Args, Clone, Debug)]
 pub struct Broker {

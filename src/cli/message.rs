@@ -1,6 +1,6 @@
 //! `ringmq message`.
 
-use super::args::{Broker, Format};
+use super::args::Noun;
 use super::output::{count, fields, remark, table, time};
 use super::render::Record;
 use crate::model::limits::LISTING_MAX;
@@ -8,18 +8,10 @@ use crate::model::{Found, FoundPlace, GroupStanding, Lookup, Name, Standing};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
-#[derive(clap::Args)]
-pub struct Messages {
-    #[command(subcommand)]
-    verb: Verb,
-    #[command(flatten)]
-    broker: Broker,
-    #[command(flatten)]
-    format: Format,
-}
+pub type Messages = Noun<Verb>;
 
 #[derive(clap::Subcommand)]
-enum Verb {
+pub enum Verb {
     /// Show the message with an id, or at an offset
     #[command(override_usage = "ringmq message get <ID>\n       ringmq message get <TOPIC> <QUEUE> <OFFSET>")]
     Get {

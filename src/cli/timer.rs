@@ -1,6 +1,6 @@
 //! `ringmq timer`.
 
-use super::args::{Broker, Consent, Format};
+use super::args::{Consent, Noun};
 use super::output::count;
 use super::tickets::{Words, decide_all};
 use crate::model::{Fate, Ticket};
@@ -8,18 +8,10 @@ use anyhow::Result;
 
 const WORDS: Words = Words { delivered: "delivered", dropped: "cancelled" };
 
-#[derive(clap::Args)]
-pub struct Timers {
-    #[command(subcommand)]
-    verb: Verb,
-    #[command(flatten)]
-    broker: Broker,
-    #[command(flatten)]
-    format: Format,
-}
+pub type Timers = Noun<Verb>;
 
 #[derive(clap::Subcommand)]
-enum Verb {
+pub enum Verb {
     /// Drop messages that wait for their time. Fails if one has been delivered
     Cancel {
         /// As printed by `produce --after`, `produce --at` or `message find`

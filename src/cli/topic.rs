@@ -1,6 +1,6 @@
 //! `ringmq topic`.
 
-use super::args::{self, Broker, Consent, Format};
+use super::args::{self, Consent, Format, Noun};
 use super::listing::describe_all;
 use super::output::{count, duration, table};
 use crate::client::Client;
@@ -10,18 +10,10 @@ use crate::model::{
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
-#[derive(clap::Args)]
-pub struct Topics {
-    #[command(subcommand)]
-    verb: Verb,
-    #[command(flatten)]
-    broker: Broker,
-    #[command(flatten)]
-    format: Format,
-}
+pub type Topics = Noun<Verb>;
 
 #[derive(clap::Subcommand)]
-enum Verb {
+pub enum Verb {
     /// Create a topic. `produce` does so too, with the default number of queues
     Create {
         /// The topic's name

@@ -1,6 +1,6 @@
 //! `ringmq transaction`.
 
-use super::args::{Broker, Consent, Format};
+use super::args::{Consent, Format, Noun};
 use super::output::{count, excerpt, table, time};
 use super::tickets::{Words, decide_all};
 use crate::client::Client;
@@ -10,18 +10,10 @@ use serde::Serialize;
 
 const WORDS: Words = Words { delivered: "committed", dropped: "rolled back" };
 
-#[derive(clap::Args)]
-pub struct Transactions {
-    #[command(subcommand)]
-    verb: Verb,
-    #[command(flatten)]
-    broker: Broker,
-    #[command(flatten)]
-    format: Format,
-}
+pub type Transactions = Noun<Verb>;
 
 #[derive(clap::Subcommand)]
-enum Verb {
+pub enum Verb {
     /// List the undecided transactions, oldest first. `message get ID` shows one's message
     #[command(visible_alias = "ls")]
     List {

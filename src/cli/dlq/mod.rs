@@ -3,7 +3,7 @@
 mod redrive;
 mod selection;
 
-use super::args::{Broker, Consent, Format};
+use super::args::{Consent, Format, Noun};
 use super::output::{self, count, excerpt, fields, table, time};
 use super::render::{self, Record};
 use crate::client::{Client, DeadLetter};
@@ -14,18 +14,10 @@ use selection::{Pages, Selection};
 use serde_json::json;
 use std::num::NonZeroU32;
 
-#[derive(clap::Args)]
-pub struct DeadLetters {
-    #[command(subcommand)]
-    verb: Verb,
-    #[command(flatten)]
-    broker: Broker,
-    #[command(flatten)]
-    format: Format,
-}
+pub type DeadLetters = Noun<Verb>;
 
 #[derive(clap::Subcommand)]
-enum Verb {
+pub enum Verb {
     /// List a group's dead letters, oldest first
     #[command(visible_alias = "ls")]
     List {

@@ -3,25 +3,17 @@
 mod report;
 mod settings;
 
-use super::args::{self, Broker, Consent, Format};
+use super::args::{self, Consent, Noun};
 use super::output::count;
 use crate::model::{ErrorCode, Name, Start};
 use anyhow::{Result, bail, ensure};
 use report::{Summary, list, show};
 use settings::Settings;
 
-#[derive(clap::Args)]
-pub struct Groups {
-    #[command(subcommand)]
-    verb: Verb,
-    #[command(flatten)]
-    broker: Broker,
-    #[command(flatten)]
-    format: Format,
-}
+pub type Groups = Noun<Verb>;
 
 #[derive(clap::Subcommand)]
-enum Verb {
+pub enum Verb {
     /// Create a group. A consumer does so too, with the default settings
     Create {
         /// The group's name
