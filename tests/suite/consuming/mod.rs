@@ -66,7 +66,10 @@ fn dead_letters(client: &Client, count: u64) -> Vec<DeadLetter> {
 fn wait_until_drained(client: &Client) {
     wait_until("the group to finish", || {
         let status = client.group("g").unwrap();
-        status.lag() == 0 && status.topics.iter().any(|topic| topic.retrying == 0)
+        // A first member is shown a moment before the queues are, and until then there is no lag.
+        !status.queues.is_empty()
+            && status.lag() == 0
+            && status.topics.iter().any(|topic| topic.retrying == 0)
     });
 }
 
