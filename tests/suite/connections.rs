@@ -1,13 +1,12 @@
 //! Connections that misbehave, or that meet a stop.
 
+use crate::support::raw::{fetch_from, send_request};
 use crate::support::{Broker, PATIENCE, Process, wait_for};
 use async_io::block_on;
 use bytes::Bytes;
 use ringmq::client::{Connection, blocking::Client};
 use ringmq::model::limits::REQUEST_BYTES_MAX;
-use ringmq::model::{
-    BatchBuilder, ErrorCode, Filter, MemberId, Message, MessageId, Placed, Sequence, Timestamp, Topic, When,
-};
+use ringmq::model::{ErrorCode, MemberId, Message, Placed, Topic, When};
 use ringmq::wire::{self, Fetch, Outbound, Reply, Request};
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -45,28 +44,7 @@ fn code((id, reply): (u32, Reply)) -> (u32, ErrorCode) {
 }
 
 fn send(topic: &Topic, queue: u32, message: &Message) -> Request {
-    let mut batch = BatchBuilder::default();
-    batch.push(message, MessageId(1), Timestamp(0)).unwrap();
-    Request::Send {
-        topic: topic.name.clone(),
-        queue,
-        sequence: Sequence::default(),
-        when: When::Now,
-        batch: batch.finish(),
-    }
-}
-
-fn fetch(topic: &Topic, queue: u32, wait_ms: u32) -> Request {
-    Request::Fetch(Fetch {
-        topic: topic.into(),
-        queue,
-        offset: 0,
-        messages_max: 100,
-        bytes_max: 4 << 20,
-        wait_ms,
-        queues_known: 0,
-        filter: Filter::default(),
-    })
+    send_request(topic, queue, When::Now, [(1, message.clone())])
 }
 
 #[test]
@@ -104,7 +82,7 @@ fn every_mangled_request_gets_an_answer() {
         Request::ResetGroup { group, topic: named.clone(), start },
         Request::Seek { topic: named, start },
         Request::GrowTopic { name: topic.name.clone(), queues: 9 },
-        fetch(&topic, 1, 0),
+        Request::Fetch(fetch_from(&topic, 1, 0)),
     ];
     let (mut socket, mut refusals) = (greeted(&broker), 0);
     for request in &requests {
@@ -161,8 +139,7 @@ fn connections_that_stall_hold_up_nobody_and_stay_within_memory() {
     producer.send(&large).unwrap();
     broker.restart();
 
-    let Request::Fetch(whole) = fetch(&topic, 0, 0) else { unreachable!() };
-    let requests = frame(1, &Request::Fetch(Fetch { bytes_max: 1, ..whole })).repeat(200);
+    let requests = frame(1, &Request::Fetch(Fetch { bytes_max: 1, ..fetch_from(&topic, 0, 0) })).repeat(200);
     let half_a_send = &frame(1, &send(&topic, 0, &large))[..5 << 19];
     let stalled = [&requests[..], &requests, half_a_send].map(|bytes| {
         let mut socket = greeted(&broker);
@@ -204,8 +181,8 @@ fn a_stop_answers_the_fetches_that_wait() {
     let topic = broker.client().create_topic("quiet", None).unwrap();
     block_on(async {
         let mut connection = Connection::open(broker.addr()).await.unwrap();
-        let mut held =
-            Vec::from_iter((0..topic.queues).map(|queue| connection.push(&fetch(&topic, queue, 60_000))));
+        let waiting = |queue| Request::Fetch(Fetch { wait_ms: 60_000, ..fetch_from(&topic, queue, 0) });
+        let mut held = Vec::from_iter((0..topic.queues).map(|queue| connection.push(&waiting(queue))));
         connection.call(&Request::DescribeTopic { name: topic.name.clone() }).await.unwrap();
         broker.terminate().success();
         while !held.is_empty() {

@@ -1,12 +1,12 @@
 //! A seeded workload that remembers every promise the broker made, and checks them after a crash.
 
+use crate::support::raw::{fetch_from, send_request};
 use async_io::block_on;
 use ringmq::client::Connection;
 use ringmq::model::{
-    Appended, BatchBuilder, ErrorCode, Fetched, Filter, MemberId, Message, MessageId, Name, Placed,
-    QueueOffset, Result, Sequence, Start, Timestamp, Topic, When,
+    Appended, ErrorCode, Fetched, MemberId, Message, Name, Placed, QueueOffset, Result, Start, Topic, When,
 };
-use ringmq::wire::{Fetch, Reply, Request};
+use ringmq::wire::{Reply, Request};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 const QUEUES: u32 = 5;
@@ -80,7 +80,7 @@ impl Ledger {
                 member: MemberId(0),
                 offsets,
             });
-            connection.push(&fetch(&topic, queue, offset));
+            connection.push(&Request::Fetch(fetch_from(&topic, queue, offset)));
             for _ in 0..sends.len() + 2 {
                 match connection.reply().await? {
                     (id, Reply::Appended(Appended { placed: Placed::Offset(offset), .. })) => {
@@ -105,22 +105,15 @@ impl Ledger {
     }
 
     fn send(&mut self, topic: &Topic) -> Request {
-        let (queue, count, mut batch) =
-            (self.random.u32(..QUEUES), self.random.u32(1..=3), BatchBuilder::default());
-        self.sends.insert(self.next_id, (queue, count));
-        for _ in 0..count {
-            batch
-                .push(&Message::new(self.body(self.next_id)), MessageId(self.next_id), Timestamp(0))
-                .unwrap();
-            self.next_id += 1;
-        }
-        Request::Send {
-            topic: topic.name.clone(),
+        let (queue, count, first) = (self.random.u32(..QUEUES), self.random.u32(1..=3), self.next_id);
+        self.sends.insert(first, (queue, count));
+        self.next_id += u128::from(count);
+        send_request(
+            topic,
             queue,
-            sequence: Sequence::default(),
-            when: When::Now,
-            batch: batch.finish(),
-        }
+            When::Now,
+            (first..self.next_id).map(|id| (id, Message::new(self.body(id)))),
+        )
     }
 
     fn body(&self, id: u128) -> Vec<u8> {
@@ -149,7 +142,8 @@ impl Ledger {
             for queue in 0..QUEUES {
                 let mut offset = 0;
                 loop {
-                    let Reply::Fetched(fetched) = connection.call(&fetch(&topic, queue, offset)).await?
+                    let Reply::Fetched(fetched) =
+                        connection.call(&Request::Fetch(fetch_from(&topic, queue, offset))).await?
                     else {
                         panic!()
                     };
@@ -201,19 +195,6 @@ impl Ledger {
 
 fn group() -> Name {
     "auditors".parse().unwrap()
-}
-
-fn fetch(topic: &Topic, queue: u32, offset: u64) -> Request {
-    Request::Fetch(Fetch {
-        topic: topic.into(),
-        queue,
-        offset,
-        messages_max: 1000,
-        bytes_max: 1 << 20,
-        wait_ms: 0,
-        queues_known: 0,
-        filter: Filter::default(),
-    })
 }
 
 async fn subscribe(addr: &str) -> Result<(Connection, Topic, Vec<u64>)> {

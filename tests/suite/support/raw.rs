@@ -24,6 +24,40 @@ pub fn billing() -> Name {
     "billing".parse().unwrap()
 }
 
+/// A send of `messages` as one batch, outside any producer's sequence.
+pub fn send_request(
+    topic: &Topic,
+    queue: u32,
+    when: When,
+    messages: impl IntoIterator<Item = (u128, Message)>,
+) -> Request {
+    let mut batch = BatchBuilder::default();
+    for (id, message) in messages {
+        batch.push(&message, MessageId(id), Timestamp(0)).unwrap();
+    }
+    Request::Send {
+        topic: topic.name.clone(),
+        queue,
+        sequence: Sequence::default(),
+        when,
+        batch: batch.finish(),
+    }
+}
+
+/// A fetch of up to 1 MiB that neither filters nor waits.
+pub fn fetch_from(topic: &Topic, queue: u32, offset: u64) -> Fetch {
+    Fetch {
+        topic: topic.into(),
+        queue,
+        offset,
+        messages_max: 1000,
+        bytes_max: 1 << 20,
+        wait_ms: 0,
+        queues_known: 0,
+        filter: Filter::default(),
+    }
+}
+
 /// Each leased message's id and origin, with a span of it alone.
 pub fn each_leased(leased: &Leased) -> Vec<(u128, Option<Origin>, Span)> {
     let each = leased.batches.iter().flat_map(|batch| {
@@ -68,17 +102,10 @@ impl Raw {
         sends: impl IntoIterator<Item = (std::ops::Range<u128>, When)>,
         size: usize,
     ) -> Result<Vec<Placed>> {
-        let Topic { name, queues, .. } = self.topic.clone();
+        let topic = self.topic.clone();
         let requests = sends.into_iter().map(|(ids, when)| {
-            let (queue, mut batch) = ((ids.start % u128::from(queues)) as u32, BatchBuilder::default());
-            ids.for_each(|id| batch.push(&Message::new(vec![1; size]), MessageId(id), Timestamp(0)).unwrap());
-            Request::Send {
-                topic: name.clone(),
-                queue,
-                sequence: Sequence::default(),
-                when,
-                batch: batch.finish(),
-            }
+            let queue = (ids.start % u128::from(topic.queues)) as u32;
+            send_request(&topic, queue, when, ids.map(|id| (id, Message::new(vec![1; size]))))
         });
         let placed =
             |reply| if let Reply::Appended(appended) = reply { appended.placed } else { panic!("{reply:?}") };
@@ -103,19 +130,25 @@ impl Raw {
 
     /// Leases for an hour.
     pub fn lease(&mut self, messages_max: u32, wait_ms: u32) -> Result<Leased> {
-        self.serial += 1;
-        let lease = Lease {
-            serial: self.serial,
-            messages_max,
-            bytes_max: 1 << 20,
-            lease_ms: 3_600_000,
-            wait_ms,
-            alone: true,
-        };
-        let Reply::Leased(leased) = self.call(Request::Lease { member: self.member, lease })? else {
-            panic!()
-        };
-        Ok(leased)
+        Ok(self.lease_all([messages_max], wait_ms)?.remove(0))
+    }
+
+    /// Pipelines a lease of each size.
+    pub fn lease_all(&mut self, sizes: impl IntoIterator<Item = u32>, wait_ms: u32) -> Result<Vec<Leased>> {
+        let requests = Vec::from_iter(sizes.into_iter().map(|messages_max| {
+            self.serial += 1;
+            let lease = Lease {
+                serial: self.serial,
+                messages_max,
+                bytes_max: 1 << 20,
+                lease_ms: 3_600_000,
+                wait_ms,
+                alone: true,
+            };
+            Request::Lease { member: self.member, lease }
+        }));
+        let leased = |reply| if let Reply::Leased(leased) = reply { leased } else { panic!("{reply:?}") };
+        Ok(self.call_all(requests)?.into_iter().map(leased).collect())
     }
 
     /// Gives verdicts, all of which must hold.
@@ -134,17 +167,7 @@ impl Raw {
         };
         let mut batches: Vec<Batch> = Vec::new();
         for (queue, range) in (0..).zip(status.ranges) {
-            let (topic, filter) = ((&status.topic).into(), Filter::default());
-            let mut fetch = Fetch {
-                topic,
-                queue,
-                offset: 0,
-                messages_max: u32::MAX,
-                bytes_max: 1 << 20,
-                wait_ms: 0,
-                queues_known: 0,
-                filter,
-            };
+            let mut fetch = fetch_from(&status.topic, queue, 0);
             while fetch.offset < range.end {
                 let Ok(Reply::Fetched(fetched)) = self.call(Request::Fetch(fetch.clone())) else { panic!() };
                 fetch.offset = fetched.next_offset;
