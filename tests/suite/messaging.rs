@@ -2,7 +2,9 @@
 
 use crate::support::raw::{Raw, billing, each_leased};
 use crate::support::{Broker, wait_for, wait_until};
-use ringmq::model::{Batch, ErrorCode, Fate, GroupChange, Placed, Start, Ticket, Timestamp, Verdict, When};
+use ringmq::model::{
+    Batch, ErrorCode, Fate, GroupChange, Origin, Placed, Span, Start, Ticket, Timestamp, Verdict, When,
+};
 use ringmq::wire::{Reply, Request};
 use std::collections::BTreeSet;
 use std::fs;
@@ -20,6 +22,12 @@ fn ticket(placed: Placed) -> Ticket {
     ticket
 }
 
+/// After a restart a lease brings one gap between acks, read from disk, so one at a time is slow.
+fn lease_side_by_side(raw: &mut Raw, size: impl FnMut() -> u32) -> Vec<(u128, Option<Origin>, Span)> {
+    let leases = raw.lease_all(std::iter::repeat_with(size).take(16), 0).unwrap();
+    leases.iter().flat_map(each_leased).collect()
+}
+
 #[test]
 fn after_a_crash_every_message_returns_but_those_whose_ack_was_confirmed() {
     let (mut broker, mut random) = (Broker::start(), fastrand::Rng::with_seed(1));
@@ -28,7 +36,7 @@ fn after_a_crash_every_message_returns_but_those_whose_ack_was_confirmed() {
     raw.join(1).unwrap();
     let (mut unacked, mut acks, mut count) = (BTreeSet::from_iter(0..MANY), Vec::new(), 0);
     while count < MANY as usize {
-        let leased = each_leased(&raw.lease(random.u32(1..=32), 0).unwrap());
+        let leased = lease_side_by_side(&mut raw, || random.u32(1..=32));
         let was_midway = count >= MANY as usize / 2;
         count += leased.len();
         acks.extend(leased.into_iter().filter(|_| random.bool()));
@@ -46,7 +54,7 @@ fn after_a_crash_every_message_returns_but_those_whose_ack_was_confirmed() {
     let mut raw = Raw::open(broker.addr(), 8, &[]).unwrap();
     raw.join(2).unwrap();
     let pages = std::iter::from_fn(|| {
-        Some(each_leased(&raw.lease(u32::MAX, 0).unwrap())).filter(|page| !page.is_empty())
+        Some(lease_side_by_side(&mut raw, || u32::MAX)).filter(|page| !page.is_empty())
     });
     let mut returned = Vec::from_iter(pages.flatten().map(|(id, ..)| id));
     returned.sort_unstable();

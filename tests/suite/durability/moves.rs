@@ -63,9 +63,12 @@ impl Promises {
     fn check(&mut self, addr: &str) {
         let mut raw = open(addr, 2).unwrap();
         wait_until("everything to have moved", || {
-            let has_all = self.delivered.is_subset(&raw.ids_in("orders").into_iter().collect());
+            // Reading the topic costs most, so it waits until there is nothing to lease.
+            if self.consume(&mut raw).unwrap() {
+                return false;
+            }
             let stored = raw.ids_in("orders");
-            self.consume(&mut raw).unwrap();
+            let has_all = self.delivered.iter().all(|id| stored.contains(id));
             let Ok(Reply::GroupStatus(group)) = raw.call(Request::DescribeGroup { name: billing() }) else {
                 panic!()
             };
