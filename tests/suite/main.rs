@@ -18,6 +18,7 @@ mod client_faults;
 mod connections;
 mod consuming;
 mod durability;
+mod lookup;
 mod messaging;
 mod producer_parking;
 mod producer_transactions;

@@ -53,6 +53,23 @@ fn messages_of_one_level_share_batches_and_arrive_in_order() {
 }
 
 #[test]
+fn a_level_releases_each_message_once_and_in_order_across_kills() {
+    let mut broker = Broker::start_with(&["--delay-levels", "500ms 1h"]);
+    let producer = broker.client().producer("t").queue(0).open().unwrap();
+    producer.send(Message::new("in an hour").delay_level(2)).unwrap();
+    let bodies = Vec::from_iter((0..60).map(|number| number.to_string()));
+    for few in bodies.chunks(20) {
+        few.iter().for_each(|body| _ = producer.enqueue(Message::new(body.clone()).delay_level(1)).unwrap());
+        producer.flush().unwrap();
+        broker.restart();
+    }
+    wait_until("their release", || broker.bodies("t").len() >= bodies.len());
+    broker.restart();
+    assert_eq!(Vec::from_iter(parked(&broker).levels.iter().map(|level| level.messages)), [0, 1]);
+    assert_eq!(broker.bodies("t"), bodies);
+}
+
+#[test]
 fn a_refused_delay_takes_no_other_message_with_it() {
     let broker = Broker::start_with(&LEVELS);
     let producer = broker.client().producer("t").queue(0).open().unwrap();

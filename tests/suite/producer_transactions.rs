@@ -5,7 +5,7 @@ use futures_lite::{FutureExt, future::block_on};
 use ringmq::client::blocking::{Client, TransactionalProducer};
 use ringmq::client::{ClientOptions, Decision, TransactionError};
 use ringmq::model::{Cause, ErrorCode, Fate, Filter, Message};
-use std::{thread, time::Duration};
+use std::{sync::mpsc, thread, time::Duration};
 
 const QUICK_CHECKS: [&str; 4] = ["--transaction-timeout", "50ms", "--transaction-check-interval", "50ms"];
 
@@ -39,6 +39,33 @@ fn the_first_decision_wins_across_kills_and_the_loser_is_told() {
         broker.restart();
     }
     assert_eq!((broker.bodies("t"), open_count(&broker)), (vec!["kept".into()], 0));
+}
+
+#[test]
+fn a_late_commit_after_an_unknown_and_a_kill_is_delivered_once_and_ends_the_checks() {
+    let mut broker = Broker::start_with(&[&QUICK_CHECKS[..], &["--transaction-checks", "10000"]].concat());
+    let client = broker.client();
+    let producer = producer(&client);
+    let late = producer.begin(Message::new("late")).unwrap();
+    let checks = producer.answer_checks(|_| Decision::Unknown).unwrap();
+    wait_until("an answer of unknown", || client.transactions(None).unwrap()[0].checks >= 2);
+    checks.stop().unwrap();
+    broker.restart();
+    assert!(client.transactions(None).unwrap()[0].checks >= 2 && broker.bodies("t").is_empty());
+    assert_eq!(late.commit(), Ok(()));
+    broker.restart();
+
+    // A check of the first would fall due before the second check of this one.
+    drop(producer.begin(Message::new("witness")).unwrap());
+    let (asked, questions) = mpsc::channel();
+    let checks = producer.answer_checks(move |check| {
+        asked.send(check.message().id).unwrap();
+        if check.transaction().checks < 2 { Decision::Unknown } else { Decision::Rollback }
+    });
+    wait_until("the answers", || open_count(&broker) == 0);
+    checks.unwrap().stop().unwrap();
+    assert!(questions.try_iter().all(|id| id != late.id()));
+    assert_eq!(broker.bodies("t"), ["late"]);
 }
 
 #[test]
@@ -131,7 +158,7 @@ fn a_backlog_longer_than_a_page_is_listed_and_answered_by_the_async_client() {
 
 #[test]
 fn an_abandoned_transaction_is_a_dead_letter_that_can_be_delivered_by_hand() {
-    let broker = Broker::start_with(&[&QUICK_CHECKS[..], &["--transaction-checks", "2"]].concat());
+    let mut broker = Broker::start_with(&[&QUICK_CHECKS[..], &["--transaction-checks", "2"]].concat());
     let client = broker.client();
     let producer = producer(&client);
     let half = producer.begin(Message::new("x")).unwrap();
@@ -147,6 +174,7 @@ fn an_abandoned_transaction_is_a_dead_letter_that_can_be_delivered_by_hand() {
     );
     assert_eq!(checks.stop(), Ok(()));
 
+    broker.restart();
     let letters = [letter];
     assert_eq!([0; 2].map(|_| client.redrive_dead_letters("shop", &letters)), [Ok(1), Ok(0)]);
     wait_until("the delivery", || broker.bodies("t") == ["x"]);

@@ -2,9 +2,12 @@
 
 mod commands;
 mod exec;
+mod filters;
 mod handlers;
 mod leases;
 mod offsets;
+mod retries;
+mod topics;
 
 use crate::support::{Broker, PATIENCE, wait_until};
 use ringmq::client::blocking::{Client, LeaseConsumer};

@@ -3,7 +3,7 @@
 use super::{sorted, start, store_numbers, store_tags, wait_until_drained};
 use crate::support::{next_text, read_all, receive, text, wait_for, wait_until};
 use ringmq::client::blocking::{Client, OffsetConsumer};
-use ringmq::model::{ErrorCode, Filter, Start};
+use ringmq::model::{ErrorCode, Filter, Lookup, Start};
 use std::{task::Poll, time::Duration};
 
 const BRIEFLY: Duration = Duration::from_millis(20);
@@ -90,6 +90,33 @@ fn a_reset_fences_the_commit_and_the_member_starts_again() {
     assert_eq!(next_text(&mut member), "a");
     member.commit().unwrap();
     assert_eq!(client.group("g").unwrap().lag(), 0);
+}
+
+#[test]
+fn a_reset_to_a_time_or_an_offset_moves_a_live_member_and_outlasts_a_kill() {
+    let (mut broker, client) = start();
+    let stored_at = |offset| {
+        let lookup = Lookup::Offset { topic: "t".parse().unwrap(), queue: 0, offset };
+        client.find_messages(lookup, 1).unwrap()[0].stored_at
+    };
+    broker.store("t", 0, &["0"]);
+    let mut newest = 0;
+    wait_until("a message with a later time", || {
+        newest += 1;
+        broker.store("t", 0, &[&newest.to_string()]);
+        stored_at(newest) > stored_at(0)
+    });
+    let mut members = [join(&client)];
+    read(&mut members, newest as usize + 1);
+    wait_until_drained(&client);
+    client.reset_group("g", "t", Start::Time(stored_at(newest))).unwrap();
+    assert_eq!(read(&mut members, 1), [[newest as u32]]);
+    wait_until_drained(&client);
+
+    drop(members);
+    client.reset_group("g", "t", Start::Offset(1)).unwrap();
+    broker.restart();
+    assert_eq!(client.group("g").unwrap().lag(), newest);
 }
 
 #[test]
