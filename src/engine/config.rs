@@ -1,9 +1,9 @@
 //! A broker's settings, and how its memory is shared out.
 
-use super::{ClockOffset, ServerError};
+use super::{ClockOffset, RemotingConfig, ServerError};
 use crate::broker::Rules;
 use crate::model::FlushMode;
-use crate::model::limits::{BATCH_BYTES_MAX, WAIT_MS_MAX, WAITS_MAX};
+use crate::model::limits::{BATCH_BYTES_MAX, BODY_BYTES_MAX, TOPIC_QUEUES_MAX, WAIT_MS_MAX, WAITS_MAX};
 use crate::store::disk::BLOCK_BYTES;
 use crate::store::log::SEGMENT_BYTES_MAX;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -24,6 +24,8 @@ pub struct Config {
     pub data_dir: PathBuf,
     /// The native protocol's address. Port 0 picks a free port. Default: `127.0.0.1:7600`.
     pub listen: SocketAddr,
+    /// How RocketMQ's clients reach the broker.
+    pub remoting: RemotingConfig,
     /// When commits start, and what an acknowledgement means.
     pub flush: FlushMode,
     /// The longest that a commit gathers. Default: 10 ms.
@@ -50,6 +52,12 @@ pub struct Config {
     pub transaction_check_interval: Duration,
     /// How many go unanswered before the transaction is rolled back. Default: 15.
     pub transaction_checks_max: u32,
+    /// The furthest ahead that a producer may set a timer. Default, and at most: a leap year.
+    pub timer_max: Duration,
+    /// The largest message body. Default, and at most: 4 MiB.
+    pub body_bytes_max: usize,
+    /// How many queues a new topic gets unless it asks. Default: 8, or one for each shard if that is more.
+    pub default_queues: Option<u32>,
     /// Moves the wall clock that the broker sees.
     pub clock: ClockOffset,
 }
@@ -60,6 +68,7 @@ impl Config {
         Self {
             data_dir: data_dir.into(),
             listen: (Ipv4Addr::LOCALHOST, 7600).into(),
+            remoting: RemotingConfig::default(),
             flush: FlushMode::default(),
             flush_window: Duration::from_millis(10),
             shards: None,
@@ -73,6 +82,9 @@ impl Config {
             transaction_timeout: Duration::from_secs(6),
             transaction_check_interval: Duration::from_secs(60),
             transaction_checks_max: 15,
+            timer_max: Duration::from_millis(WAIT_MS_MAX),
+            body_bytes_max: BODY_BYTES_MAX,
+            default_queues: None,
             clock: ClockOffset::default(),
         }
     }
@@ -90,6 +102,16 @@ impl Config {
             let (min, found) = (MEMORY_BYTES_MIN >> 20, self.memory_bytes);
             return refuse("memory", format!("must be at least {min} MiB, not {found} bytes"));
         }
+        if !(1..=BODY_BYTES_MAX).contains(&self.body_bytes_max) {
+            let (max, found) = (BODY_BYTES_MAX >> 20, self.body_bytes_max);
+            return refuse(
+                "max-message-size",
+                format!("must be from 1 byte to {max} MiB, not {found} bytes"),
+            );
+        }
+        if let Some(queues) = self.default_queues.filter(|queues| !(1..=TOPIC_QUEUES_MAX).contains(queues)) {
+            return refuse("default-queues", format!("must be from 1 to {TOPIC_QUEUES_MAX}, not {queues}"));
+        }
         if self.flush_window > FLUSH_WINDOW_MAX {
             return refuse(
                 "flush-window",
@@ -105,6 +127,7 @@ impl Config {
         let waits = [
             ("transaction-timeout", &self.transaction_timeout),
             ("transaction-check-interval", &self.transaction_check_interval),
+            ("timer-max", &self.timer_max),
         ];
         let levels = self.delay_levels.iter().chain(&self.retry_wait).map(|wait| ("delay-levels", wait));
         match levels.chain(waits).find(|(_, wait)| !(1..=WAIT_MS_MAX.into()).contains(&wait.as_millis())) {

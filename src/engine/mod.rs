@@ -12,6 +12,7 @@ mod host;
 mod links;
 mod local;
 mod operations;
+mod remoting_config;
 mod shard;
 mod writer;
 
@@ -21,4 +22,5 @@ pub use cores::{Engine, Plan, Stopper};
 pub use error::ServerError;
 pub use local::{Credit, Permit, Signal, timeout};
 pub use operations::Membership;
+pub use remoting_config::{Listen, RemotingConfig};
 pub use shard::{Read, Shard};

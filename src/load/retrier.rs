@@ -121,6 +121,7 @@ mod tests {
             );
             let (name, due, cause): (Name, _, _) = ("a".parse().unwrap(), Timestamp(0), Cause::Failed);
             let origin = Origin {
+                position: 0,
                 topic: name.clone(),
                 queue: 0,
                 offset: 0,

@@ -112,7 +112,7 @@ mod tests {
         let faults = |offsets: &[u64]| {
             let stored = |&first_offset: &u64| {
                 let messages = Labels::new(QUARTER, 8).batch(&mut BatchBuilder::default(), first_offset, 1);
-                StoredBatch { first_offset, stored_at: Timestamp(0), messages }
+                StoredBatch { first_offset, position: 0, stored_at: Timestamp(0), messages }
             };
             let mut verdict = Verdict::default();
             QUARTER.check(4..17, &offsets.iter().map(stored).collect::<Vec<_>>(), &mut verdict);

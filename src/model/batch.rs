@@ -1,7 +1,8 @@
 //! Encoded messages, end to end: the unit that is sent, stored and fetched.
 
 use super::codec::{Decode, Encode, Malformed, Reader, Sink, encoded};
-use super::{Message, MessageId, MessageView, Origin, Result, Timestamp};
+use super::message::encode_parts;
+use super::{Attribute, Message, MessageId, MessageView, Origin, Result, Timestamp};
 use bytes::{Buf, Bytes, BytesMut};
 
 /// Well-formed messages for one queue. Cloning and splitting share the bytes.
@@ -114,6 +115,20 @@ impl BatchBuilder {
         Ok(())
     }
 
+    /// Adds a message that is given in parts, unless it breaks a limit. `describe` passes on each of its
+    /// attributes, and returns its id.
+    #[inline]
+    pub fn push_parts(
+        &mut self,
+        born_at: Timestamp,
+        body: &[u8],
+        describe: impl FnOnce(&mut dyn FnMut(Attribute)) -> MessageId,
+    ) -> Result<()> {
+        encode_parts(born_at, body, describe, &mut self.bytes)?;
+        self.count += 1;
+        Ok(())
+    }
+
     /// Adds a copy of `message` that has `origin` in place of its own.
     pub fn push_copy(&mut self, message: &MessageView, origin: Option<&Origin>) {
         message.encode_with(origin, &mut self.bytes);
@@ -149,10 +164,22 @@ encoded! {
     pub struct StoredBatch {
         /// The offset of the first message.
         pub first_offset: u64,
+        /// The first message's position in the log, which never changes. Each of the others has the next number.
+        pub position: u64,
         /// When the broker took them. Never falls within a queue.
         pub stored_at: Timestamp,
         /// The messages.
         pub messages: Batch,
+    }
+}
+
+impl StoredBatch {
+    /// Takes messages off the front, as [`Batch::split_front`] does.
+    pub fn split_front(&mut self, count_max: u32, bytes_max: usize) -> Self {
+        let front = Self { messages: self.messages.split_front(count_max, bytes_max), ..*self };
+        self.first_offset += u64::from(front.messages.count());
+        self.position += u64::from(front.messages.count());
+        front
     }
 }
 

@@ -88,6 +88,8 @@ error_codes! {
     NotMember = 104,
     /// The broker holds as many parked messages or idempotency keys as its memory allows.
     Full = 105,
+    /// The topic or the whole broker has been closed to sends, or the topic to reads.
+    Closed = 106,
     /// The connection ended after the request was sent. Raised by clients.
     ConnectionLost = 200,
     /// The deadline passed after the request was sent. Raised by clients.

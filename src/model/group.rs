@@ -1,7 +1,7 @@
 //! Groups: their settings, their members, and how they stand.
 
 use super::codec::encoded;
-use super::{Filter, MemberId, Name, Start};
+use super::{Filter, Labels, MemberId, Name, Start};
 use serde::Serialize;
 
 /// Starts the name of the topic through which a group's failed messages come back.
@@ -25,6 +25,9 @@ encoded! {
         pub ordered: bool,
         /// Whether its members get no messages for now.
         pub paused: bool,
+        /// What RocketMQ's tools have noted on it.
+        #[serde(skip_serializing_if = "Labels::is_empty")]
+        pub labels: Labels,
     }
 
     /// A new value for one of the [`GroupSettings`].
@@ -36,6 +39,7 @@ encoded! {
         DeadLetterTopic(topic: Option<Name>) = 3,
         Ordered(ordered: bool) = 4,
         Paused(paused: bool) = 5,
+        Label { name: String, value: Option<String> } = 6,
     }
 
     /// How a group's members share a topic.
@@ -49,6 +53,8 @@ encoded! {
         Offset = 1,
         /// Each is assigned every queue, and commits nothing.
         Broadcast = 2,
+        /// They divide the queues among themselves and commit offsets, as RocketMQ's push and pull consumers do.
+        Pull = 3,
     }
 
     /// Who joins a group, and how.
@@ -177,6 +183,7 @@ impl Default for GroupSettings {
             dead_letter_topic: None,
             ordered: false,
             paused: false,
+            labels: Labels::default(),
         }
     }
 }

@@ -96,6 +96,8 @@ encoded! {
         pub queue: u32,
         /// Its offset there. 0 for an abandoned transaction, which never had one.
         pub offset: u64,
+        /// Its position in the log when it was there.
+        pub position: u64,
         /// The group that failed it, or the producers' group of an abandoned transaction.
         pub group: Name,
         /// How many deliveries have failed, or how many checks went unanswered. A redrive starts again at 0.

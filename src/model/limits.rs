@@ -38,6 +38,8 @@ pub const GROUP_MEMBERS_MAX: usize = 4096;
 pub const CONNECTION_MEMBERS_MAX: usize = 4096;
 /// The most of a member's label that is kept.
 pub const LABEL_BYTES_MAX: usize = 255;
+/// The most that the labels of one topic or group take in memory.
+pub const LABELS_BYTES_MAX: usize = 64 << 10;
 /// The longest tag expression or SQL condition.
 pub const FILTER_BYTES_MAX: usize = 16 << 10;
 /// The deepest that an SQL condition nests.
@@ -45,7 +47,7 @@ pub const FILTER_DEPTH_MAX: usize = 64;
 /// The most of a failure's text that is kept.
 pub const ERROR_BYTES_MAX: usize = 1024;
 /// What the broker may add to a message's attributes: its [`Origin`](super::Origin).
-pub const ORIGIN_BYTES_MAX: usize = 2 * NAME_BYTES_MAX + ERROR_BYTES_MAX + 64;
+pub const ORIGIN_BYTES_MAX: usize = 2 * NAME_BYTES_MAX + ERROR_BYTES_MAX + 80;
 /// The furthest ahead that a timer, a delay level or a retry is due: a leap year.
 pub const WAIT_MS_MAX: u64 = 366 * 24 * 3600 * 1000;
 /// The most messages in one transaction.

@@ -3,24 +3,18 @@
 //! The encoding is the same on the wire and on disk, and is complete in itself, so the broker checks
 //! messages and never re-encodes them.
 
+use super::attribute::{
+    ATTRIBUTE_HEADER_BYTES, COMPRESSION, IDEMPOTENCY_KEY, KEY, ORIGIN, PROPERTY_NAME, PROPERTY_VALUE, TAG,
+    read_raw, write_raw,
+};
 use super::codec::{Encode, Malformed, Reader, Sink};
 use super::limits::{ATTRIBUTE_BYTES_MAX, BODY_BYTES_MAX, ORIGIN_BYTES_MAX};
-use super::{Error, MessageId, Origin, Result, Timestamp, When};
-use bytes::Bytes;
+use super::{Attribute, Compression, Error, MessageId, Origin, Result, Timestamp, When};
+use bytes::{Bytes, BytesMut};
 use std::time::{Duration, SystemTime};
 
 /// Body length, attribute length, id and birth time.
 const HEADER_BYTES: usize = 32;
-/// Kind and length.
-const ATTRIBUTE_HEADER_BYTES: usize = 3;
-
-const TAG: u8 = 1;
-const KEY: u8 = 2;
-const PROPERTY_NAME: u8 = 3;
-const PROPERTY_VALUE: u8 = 4;
-const IDEMPOTENCY_KEY: u8 = 5;
-/// Not text, and added by the broker.
-const ORIGIN: u8 = 6;
 
 /// A message to send.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -109,10 +103,7 @@ impl Message {
         ((self.body.len() as u32, attributes as u32), (id, born_at)).encode(&mut &mut header[..]);
         out.put(&header);
         if attributes > 0 {
-            for (kind, text) in self.attributes() {
-                (kind, text.len() as u16).encode(out);
-                out.put(text.as_bytes());
-            }
+            self.attributes().for_each(|(kind, text)| write_raw(kind, text.as_bytes(), out));
         }
         out.put(&self.body);
         Ok(())
@@ -127,6 +118,25 @@ impl Message {
             .chain(self.idempotency_key.iter().map(|key| (IDEMPOTENCY_KEY, key)))
             .chain(properties.flat_map(|(name, value)| [(PROPERTY_NAME, name), (PROPERTY_VALUE, value)]))
     }
+}
+
+/// Appends a message that is given in parts, or nothing if it breaks a limit. `describe` passes on each of its
+/// attributes, and returns its id.
+#[inline]
+pub(super) fn encode_parts(
+    born_at: Timestamp,
+    body: &[u8],
+    describe: impl FnOnce(&mut dyn FnMut(Attribute)) -> MessageId,
+    out: &mut BytesMut,
+) -> Result<()> {
+    let start = out.len();
+    out.put(&[0; HEADER_BYTES]);
+    let id = describe(&mut |attribute| attribute.encode(out));
+    let attributes = out.len() - start - HEADER_BYTES;
+    check_sizes(body.len(), attributes).inspect_err(|_| out.truncate(start))?;
+    ((body.len() as u32, attributes as u32), (id, born_at)).encode(&mut &mut out[start..]);
+    out.put(body);
+    Ok(())
 }
 
 fn milliseconds_up(duration: Duration) -> u64 {
@@ -151,7 +161,7 @@ pub struct MessageView<'a> {
     pub id: MessageId,
     /// When its producer made it, by the producer's clock.
     pub born_at: Timestamp,
-    /// The body.
+    /// The body as it was sent, which may have a [`Self::compression`].
     pub body: &'a [u8],
     attributes: &'a [u8],
 }
@@ -169,7 +179,7 @@ impl<'a> MessageView<'a> {
     pub(super) fn validate(&self) -> Result<(), Malformed> {
         let (mut input, mut origin) = (Reader::new(self.attributes), 0);
         while !input.rest().is_empty() {
-            match read_attribute(&mut input)? {
+            match read_raw(&mut input)? {
                 (..ORIGIN, text) => _ = str::from_utf8(text).map_err(|_| Malformed::NotUtf8)?,
                 (ORIGIN, bytes) => origin = ORIGIN_BYTES_MAX.min(ATTRIBUTE_HEADER_BYTES + bytes.len()),
                 _ => {}
@@ -182,15 +192,12 @@ impl<'a> MessageView<'a> {
     pub(super) fn encode_with(&self, origin: Option<&Origin>, out: &mut impl Sink) {
         let origin = origin.map(Encode::encoded);
         let attributes = || {
-            let own = self.attributes().filter(|(kind, _)| *kind != ORIGIN);
+            let own = self.raw_attributes().filter(|(kind, _)| *kind != ORIGIN);
             own.chain(origin.as_deref().map(|bytes| (ORIGIN, bytes)))
         };
         let length: usize = attributes().map(|(_, bytes)| ATTRIBUTE_HEADER_BYTES + bytes.len()).sum();
         ((self.body.len() as u32, length as u32), (self.id, self.born_at)).encode(out);
-        for (kind, bytes) in attributes() {
-            (kind, bytes.len() as u16).encode(out);
-            out.put(bytes);
-        }
+        attributes().for_each(|(kind, bytes)| write_raw(kind, bytes, out));
         out.put(self.body);
     }
 
@@ -206,9 +213,21 @@ impl<'a> MessageView<'a> {
         self.texts(IDEMPOTENCY_KEY).next()
     }
 
+    /// How its producer compressed the body, if it did.
+    #[inline]
+    pub fn compression(&self) -> Option<Compression> {
+        Reader::new(self.raw_attributes().find(|(kind, _)| *kind == COMPRESSION)?.1).read().ok()
+    }
+
+    /// All that its producer put on it, in order.
+    #[inline]
+    pub fn attributes(&self) -> impl Iterator<Item = Attribute<'a>> + use<'a> {
+        Attribute::decode_all(self.raw_attributes())
+    }
+
     /// Where it is from and what happened to it, if it is being retried or is a dead letter.
     pub fn origin(&self) -> Option<Origin> {
-        Reader::new(self.attributes().find(|(kind, _)| *kind == ORIGIN)?.1).read().ok()
+        Reader::new(self.raw_attributes().find(|(kind, _)| *kind == ORIGIN)?.1).read().ok()
     }
 
     /// The bytes that the message takes in its batch.
@@ -235,21 +254,13 @@ impl<'a> MessageView<'a> {
 
     #[inline]
     fn texts(&self, wanted: u8) -> impl Iterator<Item = &'a str> + use<'a> {
-        let wanted = self.attributes().filter(move |(kind, _)| *kind == wanted);
+        let wanted = self.raw_attributes().filter(move |(kind, _)| *kind == wanted);
         wanted.filter_map(|(_, text)| str::from_utf8(text).ok())
     }
 
     #[inline]
-    fn attributes(&self) -> impl Iterator<Item = (u8, &'a [u8])> + use<'a> {
+    fn raw_attributes(&self) -> impl Iterator<Item = (u8, &'a [u8])> + use<'a> {
         let mut input = Reader::new(self.attributes);
-        std::iter::from_fn(
-            move || if input.rest().is_empty() { None } else { read_attribute(&mut input).ok() },
-        )
+        std::iter::from_fn(move || if input.rest().is_empty() { None } else { read_raw(&mut input).ok() })
     }
-}
-
-#[inline]
-fn read_attribute<'a>(input: &mut Reader<'a>) -> Result<(u8, &'a [u8]), Malformed> {
-    let (kind, length): (u8, u16) = input.read()?;
-    Ok((kind, input.take(length.into())?))
 }

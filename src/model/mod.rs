@@ -2,12 +2,14 @@
 //!
 //! Nothing here does I/O or depends on another layer.
 
+mod attribute;
 mod batch;
 pub mod codec;
 mod error;
 mod filter;
 mod group;
 mod ids;
+mod labels;
 mod lease;
 pub mod limits;
 mod lookup;
@@ -16,6 +18,7 @@ mod name;
 mod parking;
 mod status;
 
+pub use attribute::{Attribute, Compression};
 pub use batch::{Batch, BatchBuilder, Messages, StoredBatch};
 pub use error::{Error, ErrorCode, Outcome, Result};
 pub use filter::{Filter, tag_bit};
@@ -24,6 +27,7 @@ pub use group::{
     Joiner, MemberStatus, Mode, QueueOffset, RETRY_TOPIC_PREFIX, Subscription,
 };
 pub use ids::{GroupId, MemberId, MessageId, QueueId, Sequence, Start, Timestamp, TopicId, queue_for_key};
+pub use labels::Labels;
 pub use lease::{
     Cause, DeadLetterCursor, DeadLetters, Lease, Leased, Origin, QueueBatch, Span, Suspects, Verdict,
 };

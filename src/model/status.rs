@@ -1,7 +1,7 @@
 //! What a broker's operations answer with, whichever protocol asked.
 
 use super::codec::encoded;
-use super::{Error, ErrorCode, Name, ParkedCounts, Placed, StoredBatch, Timestamp, TopicId};
+use super::{Error, ErrorCode, Labels, Name, ParkedCounts, Placed, StoredBatch, Timestamp, TopicId};
 use serde::Serialize;
 use std::{fmt, str::FromStr};
 
@@ -17,13 +17,23 @@ encoded! {
         pub queues: u32,
         /// For how long a message's idempotency key turns away others with the same. Default: 10 minutes.
         pub idempotency_window_ms: u64,
+        /// Whether producers may send to it. Default: they may.
+        pub writable: bool,
+        /// Whether consumers may read it. Default: they may.
+        pub readable: bool,
+        /// What RocketMQ's tools have noted on it.
+        #[serde(skip_serializing_if = "Labels::is_empty")]
+        pub labels: Labels,
     }
 
     /// A new value for one of a [`Topic`]'s settings.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[derive(Clone, Debug, PartialEq, Eq)]
     #[expect(missing_docs, reason = "each is described in `Topic`")]
     pub enum TopicChange {
         IdempotencyWindowMs(window_ms: u64) = 1,
+        Writable(writable: bool) = 2,
+        Readable(readable: bool) = 3,
+        Label { name: String, value: Option<String> } = 4,
     }
 
     /// The offsets that one queue holds.
@@ -112,6 +122,14 @@ encoded! {
         pub parked: ParkedCounts,
         /// How many times its wall clock has jumped since the start.
         pub clock_steps: u64,
+    }
+}
+
+impl Topic {
+    /// With the default settings.
+    pub fn new(id: TopicId, name: Name, queues: u32) -> Self {
+        let (idempotency_window_ms, labels) = (10 * 60 * 1000, Labels::default());
+        Self { id, name, queues, idempotency_window_ms, writable: true, readable: true, labels }
     }
 }
 

@@ -15,7 +15,7 @@ mod native;
 mod replies;
 mod stall;
 
-pub use crate::engine::{ClockOffset, Config, ServerError, Stopper};
+pub use crate::engine::{ClockOffset, Config, Listen, RemotingConfig, ServerError, Stopper};
 pub use crate::store::disk::SimulatedDisk;
 pub use crate::store::{Damage, StoreError};
 

@@ -68,7 +68,7 @@ impl StandIn {
 
     fn answer(&self, request: Request) -> io::Result<Option<Reply>> {
         let mut state = self.state.lock().unwrap();
-        let topic = |name| Topic { idempotency_window_ms: 0, id: TopicId(1), name, queues: 1 };
+        let topic = |name| Topic::new(TopicId(1), name, 1);
         let end = state.1.len() as u64;
         Ok(Some(match request {
             Request::CreateTopic { name, .. } => Reply::Topic(topic(name)),
@@ -109,6 +109,7 @@ impl StandIn {
                     |(sends, queue): &mut (usize, Vec<Batch>)| *sends < VICTIM || queue.len() <= offset;
                 let queue = &self.grown.wait_while(state, waits).unwrap().1;
                 let stored = |(first_offset, batch): (u64, &Batch)| StoredBatch {
+                    position: first_offset,
                     first_offset,
                     stored_at: Timestamp(0),
                     messages: batch.clone(),

@@ -198,6 +198,7 @@ fn change_group(group: &mut Group, change: GroupChange) -> Result<()> {
         GroupChange::RetriesMax(retries_max) => settings.retries_max = retries_max,
         GroupChange::Ordered(ordered) => settings.ordered = ordered,
         GroupChange::Paused(paused) => settings.paused = paused,
+        GroupChange::Label { name, value } => settings.labels.set(name, value)?,
         GroupChange::RetryWaitsMs(waits) => {
             within("waits in a retry schedule", waits.len(), WAITS_MAX)?;
             let checked = waits.into_iter().map(|wait| check_wait("milliseconds before a retry", wait));

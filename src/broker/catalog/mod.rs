@@ -11,8 +11,6 @@ use crate::store::fact::{Group, Setting};
 use foldhash::HashMap;
 use std::rc::Rc;
 
-const IDEMPOTENCY_WINDOW_MS_DEFAULT: u64 = 10 * 60 * 1000;
-
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
     topics: HashMap<Name, Topic>,
@@ -78,14 +76,21 @@ impl Catalog {
     fn new_topic(&self, name: Name, queues: u32) -> Result<Setting> {
         within("queues in a topic", queues as usize, TOPIC_QUEUES_MAX as usize)?;
         within("topics", self.topics.len() + 1, TOPICS_MAX)?;
-        let idempotency_window_ms = IDEMPOTENCY_WINDOW_MS_DEFAULT;
-        Ok(Setting::Topic(Topic { id: TopicId(self.next_id()?), name, queues, idempotency_window_ms }))
+        Ok(Setting::Topic(Topic::new(TopicId(self.next_id()?), name, queues)))
     }
 
     pub fn configure_topic(&self, name: &Name, changes: &[TopicChange]) -> Result<Option<Setting>> {
         let mut topic = self.topic(name)?.clone();
-        for TopicChange::IdempotencyWindowMs(window_ms) in changes {
-            topic.idempotency_window_ms = check_wait("milliseconds in an idempotency window", *window_ms)?;
+        for change in changes.iter().cloned() {
+            match change {
+                TopicChange::IdempotencyWindowMs(window_ms) => {
+                    topic.idempotency_window_ms =
+                        check_wait("milliseconds in an idempotency window", window_ms)?;
+                }
+                TopicChange::Writable(writable) => topic.writable = writable,
+                TopicChange::Readable(readable) => topic.readable = readable,
+                TopicChange::Label { name, value } => topic.labels.set(name, value)?,
+            }
         }
         Ok((topic != *self.topic(name)?).then_some(Setting::Topic(topic)))
     }

@@ -147,6 +147,7 @@ impl State {
                 topic: topic.name.clone(),
                 queue: queue.index,
                 offset,
+                position: stored.position + (offset - stored.first_offset),
                 group: group.name.clone(),
                 attempts: if head.has_failed(offset) {
                     head.attempts - u32::from(failure.is_final)

@@ -149,7 +149,17 @@ impl State {
             (self.catalog.topic_by_id(queue.topic).ok()?, self.catalog.group_by_id(group).ok()?);
         let Head { offset, attempts, due, cause, error, .. } = head.clone();
         let (topic, group) = (topic.name.clone(), group.name.clone());
-        let origin = Origin { topic, queue: queue.index, offset, group, attempts, due, cause, error };
+        let origin = Origin {
+            topic,
+            queue: queue.index,
+            offset,
+            position: stored.position,
+            group,
+            attempts,
+            due,
+            cause,
+            error,
+        };
         let mut copy = BatchBuilder::default();
         stored.messages.iter().for_each(|message| copy.push_copy(&message, Some(&origin)));
         stored.messages = copy.finish();

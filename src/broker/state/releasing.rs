@@ -170,6 +170,7 @@ impl State {
             topic,
             queue: queue.index,
             offset: 0,
+            position,
             group: producers,
             attempts: checks,
             due: now.wall,

@@ -129,6 +129,7 @@ fn members(title: &str, status: &GroupStatus, of: fn(&GroupTopic) -> &[MemberSta
             Mode::Lease => ("lease", "any".into()),
             Mode::Offset => ("offset", Vec::from_iter(member.queues.iter().map(u32::to_string)).join(",")),
             Mode::Broadcast => ("broadcast", "all".into()),
+            Mode::Pull => ("pull", "its own pick".into()),
         };
         [member.label.clone(), topic.topic.to_string(), mode.into(), member.filter.to_string(), queues]
     };

@@ -20,7 +20,7 @@ pub struct ReceivedBatch {
 
 impl ReceivedBatch {
     pub(super) fn new(queue: u32, resets: u32, stored: StoredBatch) -> Self {
-        let StoredBatch { first_offset, stored_at, messages } = stored;
+        let StoredBatch { first_offset, stored_at, messages, .. } = stored;
         Self { queue, first_offset, stored_at, messages, resets }
     }
 

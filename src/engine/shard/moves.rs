@@ -100,11 +100,7 @@ impl Shard {
                 self.admission.take(fetched.batches.iter().map(|batch| batch.messages.bytes().len()).sum());
             for mut rest in fetched.batches {
                 while rest.messages.count() > 0 {
-                    let few = StoredBatch {
-                        messages: rest.messages.split_front(MOVE_MESSAGES_MAX, MOVE_BYTES_MAX),
-                        ..rest
-                    };
-                    rest.first_offset += u64::from(few.messages.count());
+                    let few = rest.split_front(MOVE_MESSAGES_MAX, MOVE_BYTES_MAX);
                     self.providing(|state, now, log| decide(state, &few, now, log)).await?;
                 }
             }

@@ -128,9 +128,12 @@ impl Shard {
             let wrong = || {
                 self.segment_of(entry.spot()).corrupt(&*self.common.disk, entry.position, Damage::WrongRecord)
             };
-            if !selection
-                .take(record.into_stored(queue, entry.first_offset).ok_or_else(wrong).map_err(unreadable)?)
-            {
+            if !selection.take(
+                record
+                    .into_stored(queue, entry.first_offset, entry.position)
+                    .ok_or_else(wrong)
+                    .map_err(unreadable)?,
+            ) {
                 break;
             }
         }

@@ -132,7 +132,8 @@ impl<'a> Selection<'a> {
         if count > 0 {
             let messages = Batch::from_parsed(count, record.messages.bytes().slice(bytes));
             let first_offset = self.next_offset - u64::from(count);
-            self.batches.push(StoredBatch { first_offset, stored_at: record.stored_at, messages });
+            let position = record.position + (first_offset - record.first_offset);
+            self.batches.push(StoredBatch { first_offset, position, stored_at: record.stored_at, messages });
         }
     }
 }

@@ -156,12 +156,17 @@ impl Loaded {
 
     /// Its messages, if they are those that the index names.
     #[inline]
-    pub fn into_stored(self, queue: QueueId, offset: u64) -> Option<StoredBatch> {
+    pub fn into_stored(self, queue: QueueId, offset: u64, position: u64) -> Option<StoredBatch> {
         match self.fact {
             Fact::Messages(Stamp { contents, first_offset, .. })
                 if contents.queue == queue && first_offset == offset =>
             {
-                Some(StoredBatch { first_offset, stored_at: contents.stored_at, messages: self.messages })
+                Some(StoredBatch {
+                    first_offset,
+                    position,
+                    stored_at: contents.stored_at,
+                    messages: self.messages,
+                })
             }
             _ => None,
         }

@@ -26,7 +26,7 @@ fn the_ladder_has_16_steps_from_level_3_and_ends_in_one_dead_letter() {
             let (topic, group, cause, error) = (name("orders"), name("billing"), Cause::Failed, "no".into());
             assert_eq!(
                 retry.origin,
-                Some(Origin { topic, queue: 0, offset: 1, group, attempts, due, cause, error })
+                Some(Origin { topic, queue: 0, offset: 1, position: 1, group, attempts, due, cause, error })
             );
             assert!(rig.dead_letters().is_empty() && rig.settle(1, retry, fail()));
         }

@@ -193,6 +193,7 @@ impl Rig {
                 let (mut rest, stored_at) = (messages.clone(), stamp.contents.stored_at);
                 let offsets = (stamp.first_offset..).take(rest.count() as usize);
                 stored.extend(offsets.map(|first_offset| StoredBatch {
+                    position: first_offset,
                     first_offset,
                     stored_at,
                     messages: rest.split_front(1, 0),

@@ -1,6 +1,6 @@
 //! The messages that a member holds: those that wait for the application, and those that it has taken.
 
-use crate::model::{QueueBatch, QueueId, Span, StoredBatch};
+use crate::model::{QueueBatch, QueueId, Span};
 use foldhash::{HashMap, HashSet};
 use std::{collections::VecDeque, time::Instant};
 
@@ -45,12 +45,12 @@ impl Stock {
         let index = self.waiting.iter().position(|(batch, _)| !self.busy.contains(&batch.queue))?;
         let (QueueBatch { queue, resets, stored: rest }, since) = &mut self.waiting[index];
         let leased_at = *since;
-        let messages = rest.messages.split_front(messages_max, usize::MAX);
-        self.waiting_messages -= u64::from(messages.count());
-        self.waiting_bytes -= messages.bytes().len();
-        let batch = QueueBatch { queue: *queue, resets: *resets, stored: StoredBatch { messages, ..*rest } };
+        let stored = rest.split_front(messages_max, usize::MAX);
+        self.waiting_messages -= u64::from(stored.messages.count());
+        self.waiting_bytes -= stored.messages.bytes().len();
+        let batch = QueueBatch { queue: *queue, resets: *resets, stored };
         let span = batch.span();
-        rest.first_offset = span.offsets().end;
+
         if rest.messages.count() == 0 {
             self.waiting.remove(index);
         }

@@ -54,8 +54,12 @@ impl Member {
     fn grant(&mut self, lease: Lease, offsets: Range<u64>) {
         let mut messages = BatchBuilder::default();
         offsets.clone().for_each(|_| messages.push(&Message::new(""), MessageId(0), Timestamp(0)).unwrap());
-        let stored =
-            StoredBatch { first_offset: offsets.start, stored_at: Timestamp(0), messages: messages.finish() };
+        let stored = StoredBatch {
+            first_offset: offsets.start,
+            position: 0,
+            stored_at: Timestamp(0),
+            messages: messages.finish(),
+        };
         let batches = vec![QueueBatch { queue: QueueId { topic: TopicId(1), index: 0 }, resets: 0, stored }];
         let reply = Reply::Leased(Leased { batches, ordered: true, ..Leased::default() });
         self.holder.on_answer(Errand::Lease { serial: lease.serial }, Ok(reply), self.now).unwrap();
