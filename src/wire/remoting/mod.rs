@@ -6,6 +6,7 @@ mod cursor;
 mod header;
 mod messages;
 pub mod properties;
+pub mod routes;
 
 pub use command::{Command, FRAME_BYTES_MAX, VERSION, frame_len};
 pub use messages::{BatchEntry, OffsetId, StoredMessage, flags};
