@@ -13,6 +13,9 @@ mod broker;
 mod engine;
 
 #[cfg(feature = "server")]
+pub mod namesrv;
+
+#[cfg(feature = "server")]
 pub mod server;
 
 #[cfg(feature = "server")]

@@ -1,0 +1,212 @@
+//! Keeps name servers told of one broker's topics.
+
+use super::registration::{DataVersion, Member, Registration, TopicRoute};
+use super::{NameServer, link::Link, lock, requests::State, table::Source};
+use crate::model::{Name, limits::TOPICS_MAX};
+use crate::wire::remoting::routes::MASTER_ID;
+use async_io::Timer;
+use futures_channel::{mpsc, oneshot};
+use futures_lite::FutureExt;
+use futures_util::future::join_all;
+use smol_str::SmolStr;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+/// How long name servers get to answer a farewell. Closing the connection tells them the same.
+const FAREWELL_WAIT: Duration = Duration::from_secs(1);
+
+/// How a broker appears in routes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BrokerIdentity {
+    /// Its cluster.
+    pub cluster: Name,
+    /// Its own name, which no other broker may have.
+    pub name: Name,
+    /// The `host:port` that clients reach it at.
+    pub addr: String,
+}
+
+/// Registers a broker. No call waits for the network. Dropping the last clone unregisters the broker, and
+/// waits briefly for that.
+#[derive(Clone)]
+pub struct Registrar(Arc<Inner>);
+
+struct Inner {
+    member: Member,
+    own: Option<Arc<State>>,
+    ledger: Arc<Mutex<Ledger>>,
+    /// The links to other processes' name servers run on it.
+    thread: Option<JoinHandle<()>>,
+}
+
+/// The broker's topics, and what each name server has yet to hear of them.
+#[derive(Default)]
+pub(super) struct Ledger {
+    /// `None` until the broker has named them, and after it has stopped.
+    pub topics: Option<HashMap<SmolStr, TopicRoute>>,
+    /// One for each link.
+    pub backlogs: Vec<Backlog>,
+    /// Dropped to stop.
+    running: Option<Running>,
+    version: DataVersion,
+}
+
+struct Running {
+    wakers: Vec<mpsc::Sender<()>>,
+    _stop: oneshot::Sender<()>,
+}
+
+#[derive(Default)]
+pub(super) struct Backlog {
+    /// Topics that were made, changed or deleted.
+    pub changed: HashSet<SmolStr>,
+    /// Any topic may have changed.
+    pub is_stale: bool,
+}
+
+impl Backlog {
+    pub fn note(&mut self, topic: SmolStr) {
+        if self.changed.len() < TOPICS_MAX {
+            self.changed.insert(topic);
+        } else {
+            self.is_stale = true;
+        }
+    }
+}
+
+/// Checks the form of a `host:port` without looking the host up, since it may not exist yet.
+pub fn check_host_and_port(addr: &str) -> io::Result<()> {
+    let is_host = |host: &str| match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+        Some(inner) => inner.parse::<std::net::Ipv6Addr>().is_ok(),
+        None => {
+            (1..=253).contains(&host.len())
+                && host.bytes().all(|it| it.is_ascii_alphanumeric() || b".-_".contains(&it))
+        }
+    };
+    match addr.rsplit_once(':') {
+        Some((host, port)) if is_host(host) && port.parse::<u16>().is_ok_and(|port| port > 0) => Ok(()),
+        _ => {
+            Err(io::Error::new(io::ErrorKind::InvalidInput, format!("{addr:?} is not of the form HOST:PORT")))
+        }
+    }
+}
+
+impl Registrar {
+    /// Will register with `own`, in this process, and with each `host:port` in `remote`.
+    pub fn start(identity: BrokerIdentity, own: Option<&NameServer>, remote: &[String]) -> io::Result<Self> {
+        remote.iter().try_for_each(|addr| check_host_and_port(addr))?;
+        let BrokerIdentity { cluster, name, addr } = identity;
+        let (cluster, name) = (cluster.as_str().into(), name.as_str().into());
+        let member = Member { cluster, name, id: MASTER_ID, addr: addr.into() };
+
+        let (ledger, mut wakers, mut links) = (Arc::<Mutex<Ledger>>::default(), Vec::new(), Vec::new());
+        for (place, addr) in BTreeSet::from_iter(remote).into_iter().enumerate() {
+            let (waker, wakes) = mpsc::channel(0);
+            lock(&ledger).backlogs.push(Backlog::default());
+            wakers.push(waker);
+            links.push(Link::new(addr.clone(), member.clone(), ledger.clone(), place, wakes));
+        }
+        let (_stop, stopped) = oneshot::channel();
+        lock(&ledger).running = Some(Running { wakers, _stop });
+        let thread = (!links.is_empty()).then(|| {
+            thread::Builder::new().name("registrar".into()).spawn(|| async_io::block_on(run(links, stopped)))
+        });
+        let own = own.map(|server| server.state.clone());
+        Ok(Self(Arc::new(Inner { member, own, ledger, thread: thread.transpose()? })))
+    }
+
+    /// Names every topic. Nothing is registered before the first call.
+    pub fn replace_topics(&self, topics: Vec<(Name, TopicRoute)>) {
+        let topics: HashMap<SmolStr, _> =
+            topics.iter().map(|(name, route)| (name.as_str().into(), *route)).collect();
+        let mut ledger = lock(&self.0.ledger);
+        if ledger.running.is_none() {
+            return;
+        }
+        let old = ledger.topics.take().unwrap_or_default();
+        let deleted: Vec<_> = old.into_keys().filter(|name| !topics.contains_key(name)).collect();
+        for backlog in &mut ledger.backlogs {
+            backlog.is_stale = true;
+            deleted.iter().for_each(|name| backlog.note(name.clone()));
+        }
+        let deleted = deleted.into_iter().map(|name| (name, TopicRoute::GONE));
+        self.0.publish(&mut ledger, deleted.chain(topics.iter().map(|(name, route)| (name.clone(), *route))));
+        ledger.topics = Some(topics);
+    }
+
+    /// Says that a topic was made or changed, or with `None`, deleted.
+    pub fn set_topic(&self, name: &Name, route: Option<TopicRoute>) {
+        let (name, mut ledger) = (SmolStr::from(name.as_str()), lock(&self.0.ledger));
+        let Some(topics) = &mut ledger.topics else { return };
+        let old = match route {
+            Some(route) => topics.insert(name.clone(), route),
+            None => topics.remove(&name),
+        };
+        if old != route {
+            ledger.backlogs.iter_mut().for_each(|backlog| backlog.note(name.clone()));
+            self.0.publish(&mut ledger, [(name, route.unwrap_or(TopicRoute::GONE))].into_iter());
+        }
+    }
+
+    /// Unregisters the broker. Later calls do nothing.
+    pub fn stop(&self) {
+        self.0.stop();
+    }
+}
+
+impl Inner {
+    /// Puts changes in the own name server's table, and wakes the links to the others.
+    fn publish(&self, ledger: &mut Ledger, changes: impl Iterator<Item = (SmolStr, TopicRoute)>) {
+        if let Some(own) = &self.own {
+            ledger.version.counter += 1;
+            let registration = Registration::new(self.member.clone(), ledger.version, changes.collect());
+            if let Err(error) = lock(&own.table).register(registration, Source::Own, Instant::now()) {
+                tracing::error!("clients cannot find some of this broker's topics: {error}");
+            }
+        }
+        for waker in ledger.running.iter_mut().flat_map(|running| &mut running.wakers) {
+            // It fails if the link is to wake anyway.
+            _ = waker.try_send(());
+        }
+    }
+
+    fn stop(&self) {
+        let mut ledger = lock(&self.ledger);
+        let was_running = ledger.running.take().is_some();
+        ledger.topics = None;
+        if let Some(own) = self.own.as_ref().filter(|_| was_running) {
+            lock(&own.table).unregister(&self.member, Source::Own);
+        }
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.stop();
+        _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+async fn run(links: Vec<Link>, stopped: oneshot::Receiver<()>) {
+    let out_of_patience = async {
+        _ = stopped.await;
+        Timer::after(FAREWELL_WAIT).await;
+    };
+    async { _ = join_all(links.into_iter().map(Link::run)).await }.or(out_of_patience).await;
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_host_and_a_port_pass() {
+        for good in ["10.0.0.1:9876", "mq-0.mq_ns.svc:1", "[::1]:9876"] {
+            assert!(super::check_host_and_port(good).is_ok(), "{good}");
+        }
+        for bad in ["", "host", ":1", "host:0", "host:70000", "::1:9876", "a b:1", "http://host:80"] {
+            assert!(super::check_host_and_port(bad).is_err(), "{bad}");
+        }
+    }
+}
