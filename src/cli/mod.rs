@@ -7,6 +7,7 @@ mod dlq;
 mod group;
 mod listing;
 mod message;
+mod namesrv;
 mod output;
 mod produce;
 mod render;
@@ -40,7 +41,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a broker
-    Serve(serve::Serve),
+    Serve(Box<serve::Serve>),
+    /// Run a name server alone
+    Namesrv(namesrv::Namesrv),
     /// Send one message, a file, or each line of standard input
     Produce(produce::Produce),
     /// Print a topic's messages
@@ -68,6 +71,7 @@ impl Command {
     fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Serve(command) => command.run(),
+            Self::Namesrv(command) => command.run(),
             Self::Produce(command) => block_on(command.run()),
             Self::Consume(command) => block_on(command.run()),
             Self::Topic(command) => block_on(command.run()),

@@ -1,6 +1,9 @@
 //! `ringmq serve`.
 
 mod settings;
+mod values;
+
+pub use values::Address;
 
 use super::output;
 use crate::server::{Config, Server};

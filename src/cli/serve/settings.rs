@@ -1,17 +1,16 @@
 //! A broker's settings, as flags and as a TOML file.
 
-use crate::model::FlushMode;
+use super::values::{Address, Advertised, Cpus, Levels, NameServers, OrOff, Switch};
+use crate::model::{FlushMode, Name};
 use crate::server::Config;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use serde::{Deserialize, Deserializer, de};
-use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
-use std::{fmt::Display, fs::File, io::Read, str::FromStr, time::Duration};
+use std::{fmt::Display, fs::File, io::Read, str::FromStr};
 
 const FILE_BYTES_MAX: u64 = 1 << 20;
-/// The most that the kernel's affinity mask is asked about.
-const CPUS_MAX: usize = 1024;
+const ROCKETMQ: &str = "RocketMQ clients";
 
 #[derive(clap::Args, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -74,6 +73,54 @@ pub struct Settings {
     #[arg(long, value_name = "N")]
     #[serde(deserialize_with = "as_a_flag")]
     transaction_checks: Option<u32>,
+    /// The furthest ahead that a producer may set a timer [default, and at most: 366days]
+    #[arg(long, value_name = "TIME")]
+    #[serde(deserialize_with = "as_a_flag")]
+    timer_max: Option<humantime::Duration>,
+    /// The largest message body [default, and at most: 4MiB]
+    #[arg(long, value_name = "SIZE")]
+    #[serde(deserialize_with = "as_a_flag")]
+    max_message_size: Option<ByteSize>,
+    /// How many queues a new topic gets unless it asks [default: 8, or one for each shard if that is more]
+    #[arg(long, value_name = "N")]
+    #[serde(deserialize_with = "as_a_flag")]
+    default_queues: Option<u32>,
+    /// Where RocketMQ's clients connect [default: 127.0.0.1:10911]
+    #[arg(long, value_name = "HOST:PORT|off", help_heading = ROCKETMQ)]
+    #[serde(deserialize_with = "as_a_flag")]
+    remoting: Option<OrOff<Address>>,
+    /// A second port on that address, which old clients and the dashboard use [default: two below it]
+    #[arg(long, value_name = "PORT|off", help_heading = ROCKETMQ)]
+    #[serde(deserialize_with = "as_a_flag")]
+    vip_port: Option<OrOff<u16>>,
+    /// Where the broker's own name server listens [default: 127.0.0.1:9876, or off with --namesrv]
+    #[arg(long, value_name = "HOST:PORT|off", help_heading = ROCKETMQ)]
+    #[serde(deserialize_with = "as_a_flag")]
+    namesrv_listen: Option<OrOff<Address>>,
+    /// The name servers to register with, each as HOST:PORT, with commas or semicolons between
+    #[arg(long, value_name = "LIST", help_heading = ROCKETMQ)]
+    #[serde(deserialize_with = "as_a_flag")]
+    namesrv: Option<NameServers>,
+    /// The address that routes and message ids carry [default: that of --remoting]
+    #[arg(long, value_name = "HOST:PORT", help_heading = ROCKETMQ)]
+    #[serde(deserialize_with = "as_a_flag")]
+    advertise: Option<Advertised>,
+    /// The cluster that the broker is part of [default: DefaultCluster]
+    #[arg(long, value_name = "NAME", help_heading = ROCKETMQ)]
+    #[serde(deserialize_with = "as_a_flag")]
+    cluster_name: Option<Name>,
+    /// Must differ from every other broker's [default: broker-a, or with --namesrv, made from its address]
+    #[arg(long, value_name = "NAME", help_heading = ROCKETMQ)]
+    #[serde(deserialize_with = "as_a_flag")]
+    broker_name: Option<Name>,
+    /// Whether a RocketMQ producer's first send makes its topic [default: true]
+    #[arg(long, value_name = "BOOL", help_heading = ROCKETMQ)]
+    #[serde(deserialize_with = "as_a_flag")]
+    auto_create_topics: Option<Switch>,
+    /// Whether a RocketMQ consumer's first request makes its group [default: true]
+    #[arg(long, value_name = "BOOL", help_heading = ROCKETMQ)]
+    #[serde(deserialize_with = "as_a_flag")]
+    auto_create_groups: Option<Switch>,
 }
 
 impl Settings {
@@ -115,6 +162,19 @@ impl Settings {
         set(&mut config.transaction_timeout, self.transaction_timeout);
         set(&mut config.transaction_check_interval, self.transaction_check_interval);
         set(&mut config.transaction_checks_max, self.transaction_checks);
+        set(&mut config.timer_max, self.timer_max);
+        set(&mut config.body_bytes_max, self.max_message_size.map(|size| size.0 as usize));
+        set(&mut config.default_queues, self.default_queues);
+        let remoting = &mut config.remoting;
+        set(&mut remoting.listen, self.remoting.map(|given| given.listen(|address| address.0)));
+        set(&mut remoting.vip_port, self.vip_port.map(|given| given.listen(|port| port)));
+        set(&mut remoting.namesrv_listen, self.namesrv_listen.map(|given| given.listen(|address| address.0)));
+        set(&mut remoting.name_servers, self.namesrv.map(|list| list.0));
+        set(&mut remoting.advertise, self.advertise.map(|address| address.0));
+        set(&mut remoting.cluster_name, self.cluster_name);
+        set(&mut remoting.broker_name, self.broker_name);
+        set(&mut remoting.creates_topics, self.auto_create_topics.map(|switch| switch.0));
+        set(&mut remoting.creates_groups, self.auto_create_groups.map(|switch| switch.0));
     }
 }
 
@@ -130,71 +190,11 @@ fn as_a_flag<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(from: D) -> Re
     text(&toml::Value::deserialize(from)?).parse().map(Some).map_err(de::Error::custom)
 }
 
-#[derive(Clone, Debug)]
-struct Address(SocketAddr);
-
-impl FromStr for Address {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let found = text
-            .to_socket_addrs()
-            .map_err(|cause| format!("{cause}; give HOST:PORT, such as 0.0.0.0:7600"))?;
-        found.min_by_key(SocketAddr::is_ipv6).map(Self).ok_or_else(|| "the host has no address".into())
-    }
-}
-
-/// Times, with spaces or commas between.
-#[derive(Clone, Debug)]
-struct Levels(Vec<Duration>);
-
-impl FromStr for Levels {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let parse = |level| {
-            humantime::parse_duration(level).map_err(|cause| format!("{level:?} is not a time: {cause}"))
-        };
-        let levels = text.split(|it: char| it == ',' || it.is_whitespace()).filter(|level| !level.is_empty());
-        levels.map(parse).collect::<Result<_, _>>().map(Self)
-    }
-}
-
-/// A list as `taskset` takes it.
-#[derive(Clone, Debug, PartialEq)]
-struct Cpus(Vec<usize>);
-
-impl FromStr for Cpus {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let mut cpus = Vec::new();
-        for item in text.split(',') {
-            let (first, last) = item.split_once('-').unwrap_or((item, item));
-            let number = |text: &str| text.trim().parse::<usize>().ok().filter(|cpu| *cpu < CPUS_MAX);
-            let range = number(first).zip(number(last)).filter(|(first, last)| first <= last);
-            let (first, last) =
-                range.ok_or_else(|| format!("{item:?} is not a CPU or a range such as 0-3"))?;
-            if let Some(twice) = cpus.iter().find(|cpu| (first..=last).contains(cpu)) {
-                return Err(format!("CPU {twice} is listed twice"));
-            }
-            cpus.extend(first..=last);
-        }
-        Ok(Self(cpus))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn cpu_lists_parse() {
-        assert_eq!("4, 0-2".parse(), Ok(Cpus(vec![4, 0, 1, 2])));
-        for bad in ["", "3-1", "0,,1", "0-2,1", "0-99999999999", "all"] {
-            assert!(bad.parse::<Cpus>().is_err(), "{bad}");
-        }
-    }
+    use crate::server::Listen;
+    use std::time::Duration;
 
     #[test]
     fn flags_win_over_the_file_and_the_file_over_defaults() {
@@ -208,5 +208,27 @@ mod tests {
         );
         assert_eq!((config.memory_bytes, config.flush_window), (64 << 20, Duration::from_millis(2)));
         assert_eq!((config.segment_bytes, config.listen.port()), (1 << 30, 7600));
+    }
+
+    #[test]
+    fn the_settings_for_rocketmq_clients_reach_the_broker() {
+        let file = "remoting = '0.0.0.0:1'\nvip-port = 2\nnamesrv-listen = 'Off'\nnamesrv = ['a:1; b:2', 'c:3']\n\
+            advertise = 'mq.test:4'\ncluster-name = 'c'\nbroker-name = 'b'\nauto-create-topics = false\n\
+            timer-max = '3days'\nmax-message-size = '1KiB'\ndefault-queues = 5";
+        let mut config = Config::new("");
+        toml::from_str::<Settings>(file).unwrap().apply(&mut config);
+        assert_eq!(
+            (config.timer_max.as_secs(), config.body_bytes_max, config.default_queues),
+            (259_200, 1024, Some(5))
+        );
+        let it = config.remoting;
+        let listen = Listen::At("0.0.0.0:1".parse().unwrap());
+        assert_eq!((it.listen, it.vip_port, it.namesrv_listen), (listen, Listen::At(2), Listen::Off));
+        assert_eq!(
+            (it.name_servers.join(" "), it.advertise),
+            ("a:1 b:2 c:3".into(), Some("mq.test:4".into()))
+        );
+        assert_eq!((it.cluster_name.as_str(), it.broker_name), ("c", "b".parse().ok()));
+        assert_eq!((it.creates_topics, it.creates_groups), (false, true));
     }
 }
