@@ -63,8 +63,7 @@ enum Command {
     /// Show a broker's release, settings and counters
     Status(status::Status),
     /// Measure throughput and latency
-    #[command(subcommand)]
-    Bench(bench::Command),
+    Bench(bench::Bench),
 }
 
 impl Command {

@@ -1,11 +1,10 @@
-//! What a run asks of the broker besides its load: connections, topics and counters.
+//! What a run asks of a broker, in the native protocol, besides its load: connections, topics and counters.
 
+use super::target::{Link, Target, finally, wait};
 use super::{Error, Result, Settings};
 use crate::client::Connection;
 use crate::model::{BrokerStatus, Filter, GroupChange, Name, QueueId, QueueRange};
 use crate::wire::{Fetch, Reply, Request, TopicRef};
-use async_io::{Timer, block_on};
-use futures_lite::FutureExt;
 use std::time::Duration;
 
 /// Enough for set-up requests to share their commits.
@@ -63,16 +62,11 @@ impl<'a> Admin<'a> {
         Ok(Self { addr, timeout, connection: wait(timeout, Connection::open(addr))? })
     }
 
-    /// Another connection to the same broker.
-    pub fn connect(&self) -> Result<Connection> {
-        wait(self.timeout, Connection::open(self.addr))
-    }
-
     /// Another connection, on which `request` has succeeded.
-    pub fn connect_with(&self, request: &Request) -> Result<Connection> {
-        let mut connection = self.connect()?;
+    pub fn connect_with(&self, request: &Request) -> Result<Link> {
+        let mut connection = wait(self.timeout, Connection::open(self.addr))?;
         wait(self.timeout, connection.call(request))?;
-        Ok(connection)
+        Ok(Link::Native(connection))
     }
 
     pub fn call(&mut self, request: &Request) -> Result<Reply> {
@@ -85,46 +79,9 @@ impl<'a> Admin<'a> {
         changes: Vec<GroupChange>,
         work: impl FnOnce(&mut Self, &Name) -> Result<T>,
     ) -> Result<T> {
-        let name: Name = format!("ringmq-bench-{:08x}", fastrand::u32(..)).parse()?;
+        let name = fresh_name()?;
         self.call(&Request::ConfigureGroup { name: name.clone(), create: true, changes })?;
-        let result = work(self, &name);
-        if matches!(result, Err(Error::Stalled(_))) {
-            return result;
-        }
-        let deleted = self.call(&Request::DeleteGroup { name });
-        result.and_then(|value| deleted.and(Ok(value)))
-    }
-
-    pub fn status(&mut self) -> Result<BrokerStatus> {
-        match self.call(&Request::Status)? {
-            Reply::BrokerStatus(status) => Ok(status),
-            other => Err(Error::unexpected(other)),
-        }
-    }
-
-    /// Makes sure that the run's topics exist.
-    pub fn create_topics(&mut self, settings: &Settings) -> Result<()> {
-        let queues = settings.queues.unwrap_or(0);
-        let create =
-            |number| Ok(Request::CreateTopic { name: settings.topic_name(number)?, queues, exist_ok: true });
-        self.pipeline(settings.topics, create, |reply| match reply {
-            Reply::Topic(_) => Ok(()),
-            other => Err(Error::unexpected(other)),
-        })
-    }
-
-    /// The run's queues, always in the same order: every topic's first, then every topic's second, and so on.
-    pub fn queues(&mut self, settings: &Settings) -> Result<Vec<Queue>> {
-        let mut queues = Vec::new();
-        let describe = |number| Ok(Request::DescribeTopic { name: settings.topic_name(number)? });
-        self.pipeline(settings.topics, describe, |reply| {
-            let Reply::TopicStatus(status) = reply else { return Err(Error::unexpected(reply)) };
-            let queue = |(index, range)| Queue { topic: (&status.topic).into(), index, range };
-            queues.extend((0..).zip(status.ranges).map(queue));
-            Ok(())
-        })?;
-        queues.sort_unstable_by_key(|queue| (queue.index, queue.topic.id));
-        Ok(queues)
+        finally(work(self, &name), || self.call(&Request::DeleteGroup { name }))
     }
 
     fn pipeline(
@@ -149,9 +106,43 @@ impl<'a> Admin<'a> {
     }
 }
 
-fn wait<T>(timeout: Duration, answer: impl Future<Output = crate::model::Result<T>>) -> Result<T> {
-    block_on(async { Ok(answer.await?) }.or(async {
-        Timer::after(timeout).await;
-        Err(Error::Stalled(timeout))
-    }))
+impl Target for Admin<'_> {
+    fn connect(&self) -> Result<Link> {
+        wait(self.timeout, Connection::open(self.addr)).map(Link::Native)
+    }
+
+    fn status(&mut self) -> Result<BrokerStatus> {
+        match self.call(&Request::Status)? {
+            Reply::BrokerStatus(status) => Ok(status),
+            other => Err(Error::unexpected(other)),
+        }
+    }
+
+    fn create_topics(&mut self, settings: &Settings) -> Result<()> {
+        let queues = settings.queues.unwrap_or(0);
+        let create =
+            |number| Ok(Request::CreateTopic { name: settings.topic_name(number)?, queues, exist_ok: true });
+        self.pipeline(settings.topics, create, |reply| match reply {
+            Reply::Topic(_) => Ok(()),
+            other => Err(Error::unexpected(other)),
+        })
+    }
+
+    fn queues(&mut self, settings: &Settings) -> Result<Vec<Queue>> {
+        let mut queues = Vec::new();
+        let describe = |number| Ok(Request::DescribeTopic { name: settings.topic_name(number)? });
+        self.pipeline(settings.topics, describe, |reply| {
+            let Reply::TopicStatus(status) = reply else { return Err(Error::unexpected(reply)) };
+            let queue = |(index, range)| Queue { topic: (&status.topic).into(), index, range };
+            queues.extend((0..).zip(status.ranges).map(queue));
+            Ok(())
+        })?;
+        queues.sort_unstable_by_key(|queue| (queue.index, queue.topic.id));
+        Ok(queues)
+    }
+}
+
+/// A name that no other run has.
+pub fn fresh_name() -> Result<Name> {
+    Ok(format!("ringmq-bench-{:08x}", fastrand::u32(..)).parse()?)
 }

@@ -1,6 +1,6 @@
 //! The threads that carry a run's load, and the watch that the calling thread keeps over them.
 
-use super::{Error, Result, Settings, admin::Admin, lane::Job, tally::Tally, window::Window};
+use super::{Error, Result, Settings, lane::Job, tally::Tally, target::Target, window::Window};
 use crate::model::BrokerStatus;
 use futures_channel::oneshot;
 use futures_lite::{FutureExt, StreamExt, future::poll_fn};
@@ -54,7 +54,7 @@ pub enum Direction {
 pub type Observer<'a> = &'a mut dyn FnMut(Progress) -> Direction;
 
 /// What to do once the paced jobs have all ended, and what the broker holds back has arrived or is overdue.
-pub type Closing<'a> = Box<dyn FnOnce(&mut Admin) -> Result<()> + 'a>;
+pub type Closing<'a> = Box<dyn FnOnce(&mut dyn Target) -> Result<()> + 'a>;
 
 /// A run's work.
 pub struct Jobs<'a> {
@@ -94,7 +94,7 @@ struct Ended {
 }
 
 /// Runs `jobs` to their end, spread over the threads that the settings ask for.
-pub fn work(jobs: Jobs, settings: &Settings, admin: &mut Admin, observer: Observer) -> Result<Measured> {
+pub fn work(jobs: Jobs, settings: &Settings, admin: &mut dyn Target, observer: Observer) -> Result<Measured> {
     let Jobs { paced, following, closing } = jobs;
     let (paced_jobs, jobs) = (paced.len(), paced.len() + following.len());
     let mut shares: Vec<Vec<_>> = (0..jobs.min(settings.threads as usize)).map(|_| Vec::new()).collect();
@@ -187,7 +187,7 @@ impl Watch<'_> {
         events: &mpsc::Receiver<Ended>,
         (mut paced_jobs, mut jobs): (usize, usize),
         mut closing: Option<Closing>,
-        admin: &mut Admin,
+        admin: &mut dyn Target,
         mut opening: (BrokerStatus, Instant),
     ) -> Result<(BrokerStatus, BrokerStatus, Duration)> {
         let mut warming_up = !self.settings.warmup.is_zero();

@@ -1,8 +1,8 @@
 //! The consumer of a flow: it keeps a long poll on each of its queues, and verifies and times what arrives.
 
 use super::lane::{Job, TURN_NANOS};
+use super::target::Link;
 use super::{Error, Result, admin::Queue, payload::Payload, tally::Tally, verify::Verifier, window::Window};
-use crate::client::Connection;
 use crate::model::limits::FETCH_WAIT_MS_MAX;
 use crate::model::{Filter, Timestamp};
 use crate::wire::Reply;
@@ -28,7 +28,7 @@ pub enum Due {
 pub struct Follower<'a> {
     pub verifier: Verifier,
     due: Due,
-    connection: Connection,
+    connection: Link,
     payload: &'a Payload,
     queues: &'a [Queue],
     /// By request id: the queue's place in `queues`, and the offset asked for.
@@ -40,7 +40,7 @@ pub struct Follower<'a> {
 impl<'a> Follower<'a> {
     /// Follows the `queues` at `places` from their present end, until the ends that are sent to it.
     pub fn new(
-        connection: Connection,
+        connection: Link,
         payload: &'a Payload,
         queues: &'a [Queue],
         places: impl Iterator<Item = usize>,

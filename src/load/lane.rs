@@ -1,7 +1,6 @@
 //! One connection under load: when its requests go out, and how they are timed.
 
-use super::{Error, Result, Settings, schedule::Schedule, tally::Tally, window::Window};
-use crate::client::Connection;
+use super::{Error, Result, Settings, schedule::Schedule, tally::Tally, target::Link, window::Window};
 use crate::wire::{Reply, Request};
 use async_io::Timer;
 use foldhash::HashMap;
@@ -84,7 +83,7 @@ struct Unanswered<T> {
 /// A role on its connection. In a closed loop it sets no timer, and reads the clock once a reply.
 pub struct Lane<R: Role> {
     pub role: R,
-    connection: Connection,
+    connection: Link,
     /// By request id.
     unanswered: HashMap<u32, Unanswered<R::Ticket>>,
     follow_ups: usize,
@@ -102,7 +101,7 @@ impl<R: Role> Lane<R> {
     /// Lane `number` of the `lanes` that share the run's rate. It stops early after `messages_max`.
     pub fn new(
         role: R,
-        connection: Connection,
+        connection: Link,
         settings: &Settings,
         (number, lanes): (u32, u32),
         messages_max: Option<u64>,

@@ -1,7 +1,6 @@
 //! A member of the run's group: the requests that the roles which lease have in common.
 
-use super::{Error, Result, admin::Admin, tally::Tally};
-use crate::client::Connection;
+use super::{Error, Result, admin::Admin, tally::Tally, target::Link};
 use crate::model::limits::{FETCH_BYTES_MAX, LEASE_MS_MAX};
 use crate::model::{
     self, ErrorCode, Filter, Joiner, Lease, MemberId, Mode, Name, QueueBatch, Span, Start, Verdict,
@@ -26,7 +25,7 @@ impl Member {
         topic: &TopicRef,
         start: Start,
         messages_max: u32,
-    ) -> Result<(Self, Connection)> {
+    ) -> Result<(Self, Link)> {
         let member = MemberId(fastrand::u64(1..));
         let label = "ringmq bench".into();
         let joiner = Joiner {

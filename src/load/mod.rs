@@ -3,7 +3,7 @@
 //! [`run()`] takes [`Settings`] and returns a [`Run`]. Inside, a workload is a set of *roles* (`producer`,
 //! `reader`, `follower`, `leaser`, `retrier`), each on a connection of its own. A role says what to ask and
 //! what a reply means; `lane` paces it, `crew` runs lanes on threads and watches them, and `tally` holds what
-//! they measured.
+//! they measured. `target` is the seam behind which the protocol is the native one or `remoting`.
 //! `docs/bench.md` describes the method.
 
 mod admin;
@@ -18,6 +18,7 @@ mod member;
 mod payload;
 mod producer;
 mod reader;
+mod remoting;
 mod report;
 mod retrier;
 mod run;
@@ -26,6 +27,7 @@ mod schedule;
 mod selection;
 mod settings;
 mod tally;
+mod target;
 mod verify;
 mod window;
 
@@ -36,5 +38,5 @@ pub use latency::{Latency, Percentiles, format_nanos};
 pub use report::{Backlog, Bottleneck, BrokerWork, Findings, Generator, Report, Run, Timers};
 pub use run::run;
 pub use saved::{Labelled, OutputFolder, read_runs};
-pub use settings::{FilterKind, PERIOD_MAX, Particulars, Settings, Workload};
+pub use settings::{FilterKind, PERIOD_MAX, Particulars, Protocol, Settings, Workload};
 pub use verify::Verdict;

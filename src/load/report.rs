@@ -1,6 +1,8 @@
 //! A run's results: what `--json` prints and `--out` saves.
 
-use super::{Error, Latency, Percentiles, Result, Settings, Verdict, Workload, crew::Measured, tally::Tally};
+use super::{
+    Error, Latency, Percentiles, Protocol, Result, Settings, Verdict, Workload, crew::Measured, tally::Tally,
+};
 use crate::model::{BrokerStatus, FlushMode};
 use serde::{Deserialize, Serialize};
 use std::sync::atomic::Ordering::Relaxed;
@@ -115,6 +117,8 @@ pub enum Bottleneck {
 }
 
 /// The broker, and its log's work during the run, on behalf of any client.
+///
+/// Remoting tells only its release and whether it syncs before it acknowledges, which shows as `group`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BrokerWork {
     /// Where it was reached.
@@ -124,13 +128,13 @@ pub struct BrokerWork {
     /// Its flush mode.
     pub flush: FlushMode,
     /// Its number of shards.
-    pub shards: u32,
+    pub shards: Option<u32>,
     /// How often it made the log durable.
-    pub syncs_per_second: f64,
+    pub syncs_per_second: Option<f64>,
     /// How many messages shared a sync, if there was one.
     pub messages_per_sync: Option<f64>,
     /// What it wrote, padding included.
-    pub log_bytes_per_second: f64,
+    pub log_bytes_per_second: Option<f64>,
 }
 
 impl Run {
@@ -178,7 +182,7 @@ impl Run {
             data_ran_out: tally.data_ran_out,
             findings,
             generator: Generator::judge(&tally, &latency_us),
-            broker: BrokerWork::between(addr, statuses),
+            broker: BrokerWork::between(addr, settings.protocol, statuses),
             queues: queues as u64,
             settings: settings.clone(),
         };
@@ -197,21 +201,26 @@ impl Generator {
 }
 
 impl BrokerWork {
-    fn between(addr: &str, (before, after, elapsed): (BrokerStatus, BrokerStatus, Duration)) -> Self {
+    fn between(
+        addr: &str,
+        protocol: Protocol,
+        (before, after, elapsed): (BrokerStatus, BrokerStatus, Duration),
+    ) -> Self {
         let [messages, syncs, bytes] = [
             (before.log.messages, after.log.messages),
             (before.log.syncs, after.log.syncs),
             (before.log.bytes, after.log.bytes),
         ]
         .map(|(before, after)| after.saturating_sub(before) as f64);
+        let is_known = protocol == Protocol::Native;
         Self {
             addr: addr.into(),
             version: after.version,
             flush: after.flush,
-            shards: after.shards,
-            syncs_per_second: syncs / elapsed.as_secs_f64(),
+            shards: is_known.then_some(after.shards),
+            syncs_per_second: is_known.then(|| syncs / elapsed.as_secs_f64()),
             messages_per_sync: (syncs > 0.0).then(|| messages / syncs),
-            log_bytes_per_second: bytes / elapsed.as_secs_f64(),
+            log_bytes_per_second: is_known.then(|| bytes / elapsed.as_secs_f64()),
         }
     }
 }
@@ -261,7 +270,7 @@ pub(super) mod tests {
         assert_eq!(report(None, tally(5000)).messages_per_second, 500.0);
         assert_eq!(report(None, Tally { data_ran_out: true, ..tally(1500) }).messages_per_second, 4000.0);
         let broker = report(None, tally(3000)).broker;
-        assert_eq!((broker.syncs_per_second, broker.messages_per_sync), (20.0, Some(50.0)));
+        assert_eq!((broker.syncs_per_second, broker.messages_per_sync), (Some(20.0), Some(50.0)));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! What a run does: its workload, shape and length, with their defaults and limits.
 
-use super::{Error, Result, selection::Selection};
+use super::{Error, Result, remoting::ENTRY_OVERHEAD_BYTES_MAX, selection::Selection};
 use crate::model::limits::{
     BATCH_BYTES_MAX, BODY_BYTES_MAX, STREAM_SENDS_MAX, TOPIC_QUEUES_MAX, TOPICS_MAX, WAIT_MS_MAX,
 };
@@ -10,6 +10,8 @@ use std::{fmt, ops::RangeInclusive, time::Duration};
 
 const SEND_BYTES_DEFAULT: u64 = 128 << 10;
 const FETCH_BYTES_DEFAULT: u64 = 1 << 20;
+/// What RocketMQ's consumers ask for, and the most that its broker gives unless told otherwise.
+pub(super) const PULL_MESSAGES_DEFAULT: u32 = 32;
 const IN_FLIGHT_BYTES_DEFAULT: u64 = 8 << 20;
 /// Up to this rate, a paced run sends each message alone unless told otherwise.
 const REQUESTS_PER_SECOND_DEFAULT_MAX: u64 = 100_000;
@@ -49,6 +51,17 @@ pub enum Workload {
     Filter,
 }
 
+/// What the broker is spoken to in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Protocol {
+    /// ringmq's own
+    #[default]
+    Native,
+    /// RocketMQ's, as its Java client speaks it: for produce, consume and flow, against either broker
+    Remoting,
+}
+
 /// The language of a filter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -79,13 +92,6 @@ pub struct Particulars {
     pub selectivity: Option<f64>,
 }
 
-impl Workload {
-    /// Whether messages must arrive in the order that they were sent.
-    pub fn keeps_order(self) -> bool {
-        matches!(self, Self::Flow | Self::Delay)
-    }
-}
-
 impl fmt::Display for Workload {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.serialize(f)
@@ -97,6 +103,9 @@ impl fmt::Display for Workload {
 pub struct Settings {
     /// What to do.
     pub workload: Workload,
+    /// What to speak.
+    #[serde(default)]
+    pub protocol: Protocol,
     /// The bytes in a message body.
     pub size: u64,
     /// The messages in a request.
@@ -135,6 +144,10 @@ impl Settings {
     pub fn with_requests(mut self, batch: Option<u32>, in_flight: Option<u32>) -> Self {
         self.batch = batch.unwrap_or_else(|| {
             let bytes = match self.workload {
+                Workload::Consume if self.protocol == Protocol::Remoting => self
+                    .message_bytes()
+                    .saturating_mul(PULL_MESSAGES_DEFAULT.into())
+                    .min(BODY_BYTES_MAX as u64),
                 Workload::Consume | Workload::Lease | Workload::Filter => FETCH_BYTES_DEFAULT,
                 Workload::Produce | Workload::Flow | Workload::Retry | Workload::Delay => SEND_BYTES_DEFAULT,
                 // A ticket stands for a whole send, so real producers send these singly.
@@ -148,6 +161,13 @@ impl Settings {
             (IN_FLIGHT_BYTES_DEFAULT / round_bytes.max(1)).clamp(2, STREAM_SENDS_MAX as u64) as u32
         });
         self
+    }
+
+    /// Whether messages must arrive in the order that they were sent. Remoting promises that only of sends
+    /// that wait for each other.
+    pub fn keeps_order(&self) -> bool {
+        matches!(self.workload, Workload::Flow | Workload::Delay)
+            && (self.protocol == Protocol::Native || self.in_flight == 1)
     }
 
     /// Refuses settings that are out of range, naming the flag, its value and the limit.
@@ -177,7 +197,24 @@ impl Settings {
         period_within("--duration", self.duration, Duration::from_millis(1))?;
         period_within("--warmup", self.warmup, Duration::ZERO)?;
         period_within("--timeout", self.timeout, Duration::from_millis(100))?;
+        self.check_protocol()?;
         self.check_particulars()
+    }
+
+    fn check_protocol(&self) -> Result<()> {
+        match (self.protocol, self.workload) {
+            (Protocol::Native, _) => Ok(()),
+            (Protocol::Remoting, Workload::Produce | Workload::Consume | Workload::Flow) => {
+                within("--size, with --protocol remoting,", self.size, 1..=BODY_BYTES_MAX as u64)?;
+                // A whole batch counts as one body.
+                let most = BODY_BYTES_MAX as u64 / (self.size + ENTRY_OVERHEAD_BYTES_MAX);
+                let most = if self.workload == Workload::Consume { u64::MAX } else { most.max(1) };
+                within("--batch, at this --size and --protocol,", self.batch.into(), 1..=most)
+            }
+            (Protocol::Remoting, workload) => Err(Error::Settings(format!(
+                "--protocol remoting drives produce, consume and flow: the {workload} workload needs the native protocol"
+            ))),
+        }
     }
 
     fn check_particulars(&self) -> Result<()> {
@@ -267,6 +304,7 @@ impl Settings {
     pub(super) fn example() -> Self {
         Self {
             workload: Workload::Produce,
+            protocol: Protocol::Native,
             size: 992,
             batch: 10,
             connections: 1,
@@ -305,6 +343,7 @@ mod tests {
     #[test]
     fn a_refusal_names_its_flag() {
         let (example, none) = (Settings::example, Particulars::default());
+        let remoting = || Settings { protocol: Protocol::Remoting, ..example() };
         let with = |particulars| Settings { particulars, ..example() };
         for (flag, settings) in [
             ("--size", Settings { size: u64::MAX, ..example() }.with_requests(None, None)),
@@ -319,6 +358,9 @@ mod tests {
             ("--warmup", Settings { warmup: Duration::MAX, ..example() }),
             ("--topics", Settings { workload: Workload::Lease, topics: 2, ..example() }),
             ("--rate", Settings { workload: Workload::Filter, rate: Some(1), ..example() }),
+            ("--protocol", Settings { workload: Workload::Lease, ..remoting() }),
+            ("--size", Settings { size: 0, ..remoting() }),
+            ("--batch", remoting().with_requests(Some(4000), None)),
             ("--count", with(Particulars { count: Some(0), ..none })),
             ("--level", with(Particulars { level: Some(0), ..none })),
             ("--selectivity", with(Particulars { selectivity: Some(f64::NAN), ..none })),

@@ -1,6 +1,6 @@
 //! The flags that shape a run, and the settings that they make.
 
-use crate::load::{Particulars, Settings, Workload};
+use crate::load::{Particulars, Protocol, Settings, Workload};
 use bytesize::ByteSize;
 use humantime::parse_duration;
 use std::time::Duration;
@@ -23,7 +23,7 @@ pub struct Shape {
     /// Topics to spread the messages over
     #[arg(long, value_name = "N", default_value_t = 1)]
     topics: u32,
-    /// Queues in each topic [default: the broker's]
+    /// Queues in each topic [default: the broker's; 8 over Remoting]
     #[arg(long, value_name = "N")]
     queues: Option<u32>,
     /// Threads that share the connections
@@ -36,11 +36,17 @@ pub struct Shape {
 
 impl Shape {
     /// A closed loop of default requests, with no bound on its data.
-    pub fn settings(&self, workload: Workload, warmup: Duration, duration: Duration) -> Settings {
+    pub fn settings(
+        &self,
+        (protocol, workload): (Protocol, Workload),
+        warmup: Duration,
+        duration: Duration,
+    ) -> Settings {
         let Self { size: ByteSize(size), connections, topics, queues, threads, timeout } = *self;
         let (batch, in_flight, rate, data_bytes_max, particulars) = Default::default();
         Settings {
             workload,
+            protocol,
             size,
             batch,
             connections,
@@ -65,7 +71,7 @@ pub struct Load {
     /// Messages a second, each timed from when it was due [default: as fast as replies come]
     #[arg(long, value_name = "N")]
     rate: Option<u64>,
-    /// Messages in each request [default: 128 KiB a send, 1 MiB a fetch; 1 for transactions, or with a --rate up to 100000]
+    /// Messages in each request [default: 128 KiB a send, 1 MiB a fetch, 32 a pull; 1 for transactions, or with a --rate up to 100000]
     #[arg(long, value_name = "N")]
     batch: Option<u32>,
     /// Most unanswered requests on each connection [default: 8 MiB over all connections]
@@ -83,11 +89,16 @@ pub struct Load {
 
 impl Load {
     /// `data` is what the workload may send, if the user has said.
-    pub fn settings(&self, workload: Workload, data: Option<ByteSize>, particulars: Particulars) -> Settings {
+    pub fn settings(
+        &self,
+        task @ (_, workload): (Protocol, Workload),
+        data: Option<ByteSize>,
+        particulars: Particulars,
+    ) -> Settings {
         let floods_retries = workload == Workload::Retry && self.rate.is_none();
         let data = data.or(floods_retries.then_some(RETRY_DATA_DEFAULT));
         let data = data.or(self.duration.is_none().then_some(DATA_DEFAULT));
-        let plain = self.shape.settings(workload, self.warmup, self.duration.unwrap_or(DURATION_DEFAULT));
+        let plain = self.shape.settings(task, self.warmup, self.duration.unwrap_or(DURATION_DEFAULT));
         Settings { rate: self.rate, data_bytes_max: data.map(|data| data.0), particulars, ..plain }
             .with_requests(self.batch, self.in_flight)
     }

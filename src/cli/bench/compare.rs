@@ -3,7 +3,7 @@
 use super::progress::{Display, Interrupt};
 use super::{args::Shape, histogram, output_folder, scratch::Scratch, text};
 use crate::cli::{args::Format, output};
-use crate::load::{self, Bars, Direction, Heading, Labelled, Report, Run, Settings, Workload};
+use crate::load::{self, Bars, Direction, Heading, Labelled, Protocol, Report, Run, Settings, Workload};
 use crate::model::FlushMode;
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
@@ -73,7 +73,7 @@ struct Mode<'a> {
 
 impl Args {
     pub fn run(self) -> Result<()> {
-        let plain = self.shape.settings(Workload::Produce, self.warmup, self.duration);
+        let plain = self.shape.settings((Protocol::Native, Workload::Produce), self.warmup, self.duration);
         let single = Settings { data_bytes_max: Some(self.max_data.0), ..plain };
         let single = single.with_requests(Some(1), Some(self.in_flight));
         let batched = single.clone().with_requests(self.batch, None);

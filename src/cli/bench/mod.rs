@@ -10,13 +10,22 @@ mod single;
 mod text;
 mod workloads;
 
-use crate::load::{OutputFolder, Particulars, Workload};
-use anyhow::Result;
+use crate::load::{OutputFolder, Particulars, Protocol, Workload};
+use anyhow::{Result, bail};
 use std::path::PathBuf;
 use workloads::{Reading, Sending};
 
+#[derive(Debug, clap::Args)]
+pub struct Bench {
+    #[command(subcommand)]
+    command: Command,
+    /// What to speak to the broker
+    #[arg(long, global = true, value_name = "NAME", default_value = "native", display_order = 799)]
+    protocol: Protocol,
+}
+
 #[derive(Debug, clap::Subcommand)]
-pub enum Command {
+enum Command {
     /// Send messages, and time each to its acknowledgement
     Produce(Sending),
     /// Read a backlog, filling one first if there is none
@@ -43,22 +52,28 @@ pub enum Command {
     Tether(scratch::Tether),
 }
 
-impl Command {
+impl Bench {
     pub fn run(self) -> Result<()> {
         super::serve::raise_open_files_limit();
-        match self {
-            Self::Produce(args) => args.run(Workload::Produce, Particulars::default()),
-            Self::Consume(args) => args.run(Workload::Consume, Particulars::default()),
-            Self::Flow(args) => args.run(Workload::Flow, Particulars::default()),
-            Self::Lease(args) => args.run(Workload::Lease, Particulars::default()),
-            Self::Retry(args) => args.run(),
-            Self::Delay(args) => args.run(),
-            Self::Timer(args) => args.run(),
-            Self::Transaction(args) => args.run(Workload::Transaction, Particulars::default()),
-            Self::Filter(args) => args.run(),
-            Self::Compare(args) => args.run(),
-            Self::Report(args) => args.run(),
-            Self::Tether(tether) => tether.exec(),
+        let Self { command, protocol } = self;
+        match command {
+            Command::Produce(args) => args.run((protocol, Workload::Produce), Particulars::default()),
+            Command::Consume(args) => args.run((protocol, Workload::Consume), Particulars::default()),
+            Command::Flow(args) => args.run((protocol, Workload::Flow), Particulars::default()),
+            Command::Lease(args) => args.run((protocol, Workload::Lease), Particulars::default()),
+            Command::Retry(args) => args.run(protocol),
+            Command::Delay(args) => args.run(protocol),
+            Command::Timer(args) => args.run(protocol),
+            Command::Transaction(args) => args.run((protocol, Workload::Transaction), Particulars::default()),
+            Command::Filter(args) => args.run(protocol),
+            Command::Compare(_) | Command::Report(_) if protocol != Protocol::Native => {
+                bail!(
+                    "--protocol remoting drives produce, consume and flow: compare and report do not take it"
+                )
+            }
+            Command::Compare(args) => args.run(),
+            Command::Report(args) => args.run(),
+            Command::Tether(tether) => tether.exec(),
         }
     }
 }

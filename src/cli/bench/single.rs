@@ -3,9 +3,9 @@
 use super::progress::{Display, Interrupt};
 use super::{histogram, text};
 use crate::cli::{args::Broker, args::Format};
-use crate::load::{self, Direction, Heading, Labelled, OutputFolder, Settings};
+use crate::load::{self, Direction, Heading, Labelled, OutputFolder, Protocol, Settings};
 use anyhow::Result;
-use std::{path::PathBuf, slice};
+use std::{env, path::PathBuf, slice};
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -15,18 +15,23 @@ pub struct Args {
     out: Option<PathBuf>,
     #[command(flatten)]
     format: Format,
-    #[command(flatten)]
-    broker: Broker,
+    /// The broker's address [default: RINGMQ_ADDR or 127.0.0.1:7600; 127.0.0.1:10911 over Remoting]
+    #[arg(long, value_name = "HOST:PORT", display_order = 800)]
+    addr: Option<String>,
 }
 
 impl Args {
     pub fn run(self, settings: Settings) -> Result<()> {
         let workload = settings.workload;
         settings.check()?;
+        let addr = self.addr.unwrap_or_else(|| match settings.protocol {
+            Protocol::Native => env::var("RINGMQ_ADDR").unwrap_or("127.0.0.1:7600".into()),
+            Protocol::Remoting => "127.0.0.1:10911".into(),
+        });
         let folder = self.out.map(OutputFolder::claim).transpose()?;
         let interrupt = Interrupt::catch_first()?;
         let mut display = Display::new(workload.to_string(), &settings);
-        let run = load::run(self.broker.addr.trim(), &settings, &mut |progress| {
+        let run = load::run(addr.trim(), &settings, &mut |progress| {
             display.show(progress);
             if interrupt.has_come() { Direction::Finish } else { Direction::Continue }
         });

@@ -2,7 +2,8 @@
 
 use crate::cli::output;
 use crate::load::{
-    Bottleneck, BrokerWork, FilterKind, Particulars, Percentiles, Report, Verdict, Workload, format_nanos,
+    Bottleneck, BrokerWork, FilterKind, Particulars, Percentiles, Protocol, Report, Settings, Verdict,
+    Workload, format_nanos,
 };
 use anyhow::{Result, bail};
 use bytesize::ByteSize;
@@ -40,7 +41,7 @@ pub fn counted(number: u64, noun: &str) -> String {
 /// Syncs a second, and messages a sync.
 pub fn syncs(broker: &BrokerWork) -> [String; 2] {
     let shared = |messages: f64| if messages < 10.0 { format!("{messages:.1}") } else { count(messages) };
-    [count(broker.syncs_per_second), broker.messages_per_sync.map_or("-".into(), shared)]
+    [broker.syncs_per_second.map_or("-".into(), count), broker.messages_per_sync.map_or("-".into(), shared)]
 }
 
 pub fn latency_meaning(workload: Workload) -> &'static str {
@@ -61,6 +62,7 @@ pub fn settings(report: &Report) -> String {
     let Particulars { level, wait, spread, filter, selectivity, .. } = settings.particulars;
     let kind = if filter == Some(FilterKind::Sql) { "SQL" } else { "tag" };
     let particulars = [
+        (settings.protocol == Protocol::Remoting).then(|| ", over Remoting".into()),
         level.map(|level| format!(", level {level}")),
         wait.map(|wait| format!(", a wait of {}", format_duration(wait))),
         spread.map(|spread| format!(", spread over {}", format_duration(spread))),
@@ -81,9 +83,10 @@ pub fn settings(report: &Report) -> String {
 /// One run's figures.
 pub fn summary(report: &Report) -> String {
     let Report { broker, generator, .. } = report;
-    let shards = counted(broker.shards.into(), "shard");
+    let make =
+        broker.shards.map_or(format!("release {}", broker.version), |shards| counted(shards.into(), "shard"));
     let mut lines = vec![
-        ("Broker", format!("{}, flush {}, {shards}", broker.addr, broker.flush)),
+        ("Broker", format!("{}, flush {}, {make}", broker.addr, broker.flush)),
         ("Load", settings(report)),
         (
             "Throughput",
@@ -118,9 +121,7 @@ pub fn summary(report: &Report) -> String {
             format!("{parked} parked a second; the first arrived {first} late, the last {last}"),
         ));
     }
-    lines.extend(
-        report.findings.verification.map(|found| ("Verified", verdict(&found, report.settings.workload))),
-    );
+    lines.extend(report.findings.verification.map(|found| ("Verified", verdict(&found, &report.settings))));
     lines.push(("Generator", format!("{:.0}% of a CPU on its busiest thread", generator.cpu_share * 100.0)));
     let lines: String = lines.iter().map(|(name, text)| format!("{name:<12}{text}\n")).collect();
 
@@ -133,16 +134,16 @@ pub fn summary(report: &Report) -> String {
     format!("{lines}\n{}", latency_table(["Latency"], rows))
 }
 
-fn verdict(verdict: &Verdict, workload: Workload) -> String {
+fn verdict(verdict: &Verdict, settings: &Settings) -> String {
     let Verdict { acknowledged, received, lost, doubled, reordered, damaged, early } = *verdict;
     let [acknowledged, received, lost, doubled, reordered, damaged, early] =
         [acknowledged, received, lost, doubled, reordered, damaged, early].map(HumanCount);
-    let (owed, found) = match workload {
+    let (owed, found) = match settings.workload {
         Workload::Lease | Workload::Filter => ("expected", "received"),
         Workload::Park => ("acknowledged", "held"),
         _ => ("acknowledged", "received"),
     };
-    let reordered = if workload.keeps_order() { format!("{reordered} reordered, ") } else { String::new() };
+    let reordered = if settings.keeps_order() { format!("{reordered} reordered, ") } else { String::new() };
     format!(
         "{acknowledged} {owed}, {received} {found}: \
          {lost} lost, {doubled} doubled, {reordered}{damaged} damaged, {early} early"
@@ -187,7 +188,7 @@ pub fn notes(report: &Report) -> Vec<String> {
 /// Fails if messages did.
 pub fn require_success(report: &Report) -> Result<()> {
     if let Some(found) = report.findings.verification.filter(|found| !found.is_clean()) {
-        bail!("verification failed: {}", verdict(&found, report.settings.workload));
+        bail!("verification failed: {}", verdict(&found, &report.settings));
     }
     if let Some(error) = &report.first_error {
         bail!("{} could not be sent or settled; the first error: {error}", counted(report.errors, "message"));

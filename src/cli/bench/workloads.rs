@@ -2,7 +2,7 @@
 
 use super::args::{Load, Shape};
 use super::single;
-use crate::load::{FilterKind, PERIOD_MAX, Particulars, Settings, Workload};
+use crate::load::{FilterKind, PERIOD_MAX, Particulars, Protocol, Settings, Workload};
 use anyhow::Result;
 use bytesize::ByteSize;
 use humantime::parse_duration;
@@ -23,8 +23,8 @@ pub struct Sending {
 }
 
 impl Sending {
-    pub fn run(self, workload: Workload, particulars: Particulars) -> Result<()> {
-        self.run.run(self.load.settings(workload, self.max_data, particulars))
+    pub fn run(self, task: (Protocol, Workload), particulars: Particulars) -> Result<()> {
+        self.run.run(self.load.settings(task, self.max_data, particulars))
     }
 }
 
@@ -40,8 +40,8 @@ pub struct Reading {
 }
 
 impl Reading {
-    pub fn run(self, workload: Workload, particulars: Particulars) -> Result<()> {
-        self.run.run(self.load.settings(workload, Some(self.backlog), particulars))
+    pub fn run(self, task: (Protocol, Workload), particulars: Particulars) -> Result<()> {
+        self.run.run(self.load.settings(task, Some(self.backlog), particulars))
     }
 }
 
@@ -55,8 +55,9 @@ pub struct Retry {
 }
 
 impl Retry {
-    pub fn run(self) -> Result<()> {
-        self.sending.run(Workload::Retry, Particulars { wait: Some(self.wait), ..Particulars::default() })
+    pub fn run(self, protocol: Protocol) -> Result<()> {
+        self.sending
+            .run((protocol, Workload::Retry), Particulars { wait: Some(self.wait), ..Particulars::default() })
     }
 }
 
@@ -70,8 +71,11 @@ pub struct Delay {
 }
 
 impl Delay {
-    pub fn run(self) -> Result<()> {
-        self.sending.run(Workload::Delay, Particulars { level: Some(self.level), ..Particulars::default() })
+    pub fn run(self, protocol: Protocol) -> Result<()> {
+        self.sending.run(
+            (protocol, Workload::Delay),
+            Particulars { level: Some(self.level), ..Particulars::default() },
+        )
     }
 }
 
@@ -99,7 +103,7 @@ pub struct Timer {
 }
 
 impl Timer {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self, protocol: Protocol) -> Result<()> {
         let (workload, wait) = if self.park_only {
             (Workload::Park, PARK_WAIT_DEFAULT)
         } else {
@@ -107,7 +111,7 @@ impl Timer {
         };
         let (count, wait) = (Some(self.count), self.wait.or(Some(wait)));
         let particulars = Particulars { count, wait, spread: self.spread, ..Particulars::default() };
-        let plain = self.shape.settings(workload, Duration::ZERO, PERIOD_MAX);
+        let plain = self.shape.settings((protocol, workload), Duration::ZERO, PERIOD_MAX);
         self.run.run(Settings { particulars, ..plain }.with_requests(None, self.in_flight))
     }
 }
@@ -125,8 +129,9 @@ pub struct Filter {
 }
 
 impl Filter {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self, protocol: Protocol) -> Result<()> {
         let (filter, selectivity) = (Some(self.by), Some(self.selectivity));
-        self.reading.run(Workload::Filter, Particulars { filter, selectivity, ..Particulars::default() })
+        self.reading
+            .run((protocol, Workload::Filter), Particulars { filter, selectivity, ..Particulars::default() })
     }
 }

@@ -5,6 +5,7 @@ use crate::load::admin::{Admin, Queue};
 use crate::load::crew::{Direction, Jobs, Measured, Phase};
 use crate::load::leaser::{Leaser, Ledger};
 use crate::load::selection::{Labels, Selection};
+use crate::load::target::Target;
 use crate::load::{Backlog, Error, Result, Settings, Verdict, Workload};
 use crate::load::{lane::Lane, member::Member, producer::Source, reader::Reader};
 use crate::model::{Start, When};
@@ -12,7 +13,7 @@ use crate::wire::{Reply, Request};
 use std::{collections::BTreeSet, sync::Mutex};
 
 impl Stage<'_> {
-    pub(super) fn consume(&mut self, admin: &mut Admin, queues: &[Queue]) -> Result<Measured> {
+    pub(super) fn consume(&mut self, admin: &mut dyn Target, queues: &[Queue]) -> Result<Measured> {
         let settings = self.settings;
         let selection = (settings.workload == Workload::Filter).then(|| Selection::of(settings));
         let queues = self.backlog(admin, queues, selection)?;
@@ -62,7 +63,7 @@ impl Stage<'_> {
     /// The queues that hold messages, after filling them if a topic has none.
     fn backlog(
         &mut self,
-        admin: &mut Admin,
+        admin: &mut dyn Target,
         queues: &[Queue],
         selection: Option<Selection>,
     ) -> Result<Vec<Queue>> {
@@ -80,7 +81,7 @@ impl Stage<'_> {
     }
 
     /// Sends a backlog at full speed.
-    fn fill(&mut self, admin: &mut Admin, queues: &[Queue], selection: Option<Selection>) -> Result<()> {
+    fn fill(&mut self, admin: &mut dyn Target, queues: &[Queue], selection: Option<Selection>) -> Result<()> {
         let sending = Settings { workload: Workload::Produce, connections: 1, ..self.settings.unmeasured() };
         let sending = sending.with_requests(None, None);
         let labels = selection.map(|selection| Labels::new(selection, sending.size));

@@ -1,10 +1,11 @@
 //! Stamped messages, from producers to consumers that follow every queue.
 
 use super::{Stage, producers};
-use crate::load::admin::{Admin, Queue};
+use crate::load::admin::Queue;
 use crate::load::crew::{Closing, Jobs, Measured};
 use crate::load::follower::{Due, Ends, Follower};
 use crate::load::producer::{Producer, Source};
+use crate::load::target::Target;
 use crate::load::verify::{self, Verifier};
 use crate::load::{Error, Result, Settings, Verdict, lane::Lane, payload::Payload};
 use crate::model::{self, ErrorCode, When, limits::CONNECTION_FETCHES_MAX};
@@ -12,7 +13,7 @@ use crate::model::{self, ErrorCode, When, limits::CONNECTION_FETCHES_MAX};
 impl Stage<'_> {
     pub(super) fn flow(
         &mut self,
-        admin: &mut Admin,
+        admin: &mut dyn Target,
         queues: &[Queue],
         when: When,
         due: Due,
@@ -34,7 +35,7 @@ pub fn followers<'a>(
     payload: &'a Payload,
     due: Due,
     queues: &'a [Queue],
-    admin: &Admin,
+    admin: &dyn Target,
 ) -> Result<(Vec<Follower<'a>>, Closing<'a>)> {
     let count =
         (settings.connections as usize).clamp(queues.len().div_ceil(CONNECTION_FETCHES_MAX), queues.len());
@@ -44,7 +45,7 @@ pub fn followers<'a>(
     let (followers, ends_wanted): (Vec<_>, Vec<_>) = (0..count).map(follower).collect::<Result<_>>()?;
     // Consumers stop at the broker's ends, not at the producers' counts: a double at the very end is
     // then seen, and a lost message is reported instead of awaited.
-    let closing = Box::new(|admin: &mut Admin| {
+    let closing = Box::new(|admin: &mut dyn Target| {
         let ends: Ends = admin.queues(settings)?.into();
         if !ends.iter().map(Queue::id).eq(queues.iter().map(Queue::id)) {
             let message = "the run's topics were grown or replaced while it ran";

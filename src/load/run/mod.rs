@@ -9,29 +9,44 @@ use super::crew::{self, Direction, Jobs, Measured, Observer, Phase, Progress};
 use super::follower::Due;
 use super::lane::Lane;
 use super::producer::{Producer, Source};
-use super::{Findings, Result, Run, Settings, Workload};
+use super::{Findings, Protocol, Result, Run, Settings, Workload, remoting::Session, target::Target};
 use crate::model::When;
 
 /// Loads the broker at `addr` as `settings` say, and blocks until the run is over.
 pub fn run(addr: &str, settings: &Settings, observer: Observer) -> Result<Run> {
     settings.check()?;
+    if settings.protocol == Protocol::Remoting {
+        return Session::with(addr, settings, |session| {
+            perform(addr, settings, session, observer, |stage, session, queues| stage.plain(session, queues))
+        });
+    }
     let admin = &mut Admin::open(addr, settings.timeout)?;
     let settings = &parking::with_level_wait(settings, admin)?;
-    admin.create_topics(settings)?;
-    let queues = &admin.queues(settings)?;
-    let mut stage = Stage { settings, observer, findings: Findings::default() };
-    let measured = match settings.workload {
-        Workload::Produce => stage.produce(admin, queues),
-        Workload::Consume | Workload::Filter => stage.consume(admin, queues),
+    perform(addr, settings, admin, observer, |stage, admin, queues| match settings.workload {
+        Workload::Produce | Workload::Consume | Workload::Filter | Workload::Flow => {
+            stage.plain(admin, queues)
+        }
         Workload::Lease => stage.lease(admin, queues),
-        Workload::Flow => stage.flow(admin, queues, When::Now, Due::After(0)),
         Workload::Retry => stage.retry(admin, queues),
         Workload::Delay => stage.delay(admin, queues),
         Workload::Timer => stage.timer(admin, queues),
         Workload::Park => stage.park(admin, queues),
         Workload::Transaction => stage.transaction(admin, queues),
-    }?;
-    if let Some(verdict) = stage.findings.verification.as_mut().filter(|_| !settings.workload.keeps_order()) {
+    })
+}
+
+fn perform<T: Target>(
+    addr: &str,
+    settings: &Settings,
+    admin: &mut T,
+    observer: Observer,
+    workload: impl FnOnce(&mut Stage, &mut T, &[Queue]) -> Result<Measured>,
+) -> Result<Run> {
+    admin.create_topics(settings)?;
+    let queues = &admin.queues(settings)?;
+    let mut stage = Stage { settings, observer, findings: Findings::default() };
+    let measured = workload(&mut stage, admin, queues)?;
+    if let Some(verdict) = stage.findings.verification.as_mut().filter(|_| !settings.keeps_order()) {
         verdict.reordered = 0;
     }
     Run::new(addr, settings, queues.len(), measured, stage.findings)
@@ -45,13 +60,22 @@ struct Stage<'a> {
 }
 
 impl Stage<'_> {
-    fn produce(&mut self, admin: &mut Admin, queues: &[Queue]) -> Result<Measured> {
+    /// One of the workloads that only send and fetch, and so need no more than any target gives.
+    fn plain(&mut self, admin: &mut dyn Target, queues: &[Queue]) -> Result<Measured> {
+        match self.settings.workload {
+            Workload::Produce => self.produce(admin, queues),
+            Workload::Flow => self.flow(admin, queues, When::Now, Due::After(0)),
+            _ => self.consume(admin, queues),
+        }
+    }
+
+    fn produce(&mut self, admin: &mut dyn Target, queues: &[Queue]) -> Result<Measured> {
         let source = Source::repeated(self.settings);
         let mut producers = producers(self.settings, &source, &When::Now, queues, admin)?;
         self.measure(Jobs::paced(&mut producers), admin)
     }
 
-    fn measure(&mut self, jobs: Jobs, admin: &mut Admin) -> Result<Measured> {
+    fn measure(&mut self, jobs: Jobs, admin: &mut dyn Target) -> Result<Measured> {
         crew::work(jobs, self.settings, admin, self.observer)
     }
 
@@ -60,7 +84,7 @@ impl Stage<'_> {
         &mut self,
         jobs: Jobs,
         (phase, on_finish): (Phase, Direction),
-        admin: &mut Admin,
+        admin: &mut dyn Target,
     ) -> Result<Measured> {
         let mut observer = |progress| match (self.observer)(Progress { phase, ..progress }) {
             Direction::Finish => on_finish,
@@ -75,7 +99,7 @@ fn producers<'a>(
     source: &'a Source,
     when: &When,
     queues: &'a [Queue],
-    admin: &Admin,
+    admin: &dyn Target,
 ) -> Result<Vec<Lane<Producer<'a>>>> {
     let lanes = settings.connections;
     let producer = |number| {

@@ -6,6 +6,7 @@ use crate::load::admin::{Admin, Queue};
 use crate::load::crew::{Direction, Jobs, Measured, Phase};
 use crate::load::payload::{Payload, Stamp};
 use crate::load::retrier::{Retrier, Retries};
+use crate::load::target::Target;
 use crate::load::{Error, Particulars, Result, Settings, Timers, Verdict, Workload};
 use crate::load::{follower::Due, lane::Lane, member::Member, producer::Source};
 use crate::model::{
@@ -93,7 +94,7 @@ impl Stage<'_> {
                 let mut retriers = (0..leasing.connections).map(retrier).collect::<Result<Vec<_>>>()?;
                 let source = Source::Stamped(payload);
                 let mut producers = producers(settings, &source, &When::Now, queues, admin)?;
-                let closing = Box::new(|_: &mut Admin| {
+                let closing = Box::new(|_: &mut dyn Target| {
                     retries.over.store(true, Relaxed);
                     Ok(())
                 });
