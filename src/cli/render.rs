@@ -1,10 +1,11 @@
 //! Messages as lines of output.
 
 use super::output::{count, excerpt, time};
-use crate::client::ReceivedBatch;
-use crate::model::{Cause, MessageView, Name, Origin, Timestamp};
+use crate::client::{ReceivedBatch, original_body};
+use crate::model::{Cause, Compression, MessageView, Name, Origin, Timestamp};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Serialize, Serializer};
+use std::borrow::Cow;
 
 /// Appends each body as it is, and a newline.
 pub fn bodies(batch: &ReceivedBatch, out: &mut Vec<u8>) {
@@ -63,8 +64,7 @@ impl<'a> Record<'a> {
             properties: message,
             idempotency_key: message.idempotency_key(),
             origin: message.origin(),
-            body: str::from_utf8(message.body)
-                .map_or_else(|_| Body::Base64(BASE64_STANDARD.encode(message.body)), Body::Text),
+            body: Body::of(&message),
         }
     }
 
@@ -92,8 +92,9 @@ impl<'a> Record<'a> {
             ]);
         }
         fields.push(match &self.body {
-            Body::Text(text) => ("body", (*text).into()),
-            Body::Base64(text) => ("body (base64)", text.clone()),
+            Body::Text { body } => ("body", body.to_string()),
+            Body::Binary { body_base64 } => ("body (base64)", body_base64.clone()),
+            Body::Unreadable { body_error, .. } => ("no body", body_error.clone()),
         });
         fields
     }
@@ -107,8 +108,10 @@ impl<'a> Record<'a> {
 }
 
 /// The start of a body, for a table.
-pub fn body_excerpt(body: &[u8]) -> String {
-    str::from_utf8(body).map_or_else(|_| format!("({}, not text)", count(body.len() as u64, "byte")), excerpt)
+pub fn body_excerpt(message: &MessageView) -> String {
+    let Ok(body) = original_body(message) else { return "(does not decompress)".into() };
+    str::from_utf8(&body)
+        .map_or_else(|_| format!("({}, not text)", count(body.len() as u64, "byte")), excerpt)
 }
 
 /// The word for a cause, as in JSON.
@@ -122,11 +125,29 @@ pub fn cause(cause: Cause) -> &'static str {
 }
 
 #[derive(Serialize)]
+#[serde(untagged)]
 enum Body<'a> {
-    #[serde(rename = "body")]
-    Text(&'a str),
-    #[serde(rename = "body_base64")]
-    Base64(String),
+    Text { body: Cow<'a, str> },
+    Binary { body_base64: String },
+    Unreadable { body_error: String, compression: Option<Compression>, compressed_base64: String },
+}
+
+impl<'a> Body<'a> {
+    fn of(message: &MessageView<'a>) -> Self {
+        let binary = |body: &[u8]| Self::Binary { body_base64: BASE64_STANDARD.encode(body) };
+        match original_body(message) {
+            Ok(Cow::Borrowed(body)) => {
+                str::from_utf8(body).map_or_else(|_| binary(body), |text| Self::Text { body: text.into() })
+            }
+            Ok(Cow::Owned(body)) => String::from_utf8(body)
+                .map_or_else(|error| binary(error.as_bytes()), |text| Self::Text { body: text.into() }),
+            Err(cause) => Self::Unreadable {
+                body_error: cause.to_string(),
+                compression: message.compression(),
+                compressed_base64: BASE64_STANDARD.encode(message.body),
+            },
+        }
+    }
 }
 
 fn properties<S: Serializer>(message: &MessageView, serializer: S) -> Result<S::Ok, S::Error> {

@@ -1,6 +1,6 @@
 //! Managing topics, groups and parked messages.
 
-use super::{Client, handle::DRIVER_LIVES};
+use super::{Client, compression::decompress_listed, handle::DRIVER_LIVES};
 use crate::model::limits::LISTING_MAX;
 use crate::model::{
     BrokerStatus, Fate, Found, GroupChange, GroupSettings, GroupStatus, Lookup, Name, Result, Start, Ticket,
@@ -115,7 +115,9 @@ impl Client {
             after: after.map_or(0, |ticket| ticket.position.saturating_add(1)),
             count_max: LISTING_MAX,
         };
-        expect_reply!(self.call(request).await?, Transactions)
+        let mut page = expect_reply!(self.call(request).await?, Transactions)?;
+        decompress_listed(page.iter_mut().map(|transaction| &mut transaction.messages));
+        Ok(page)
     }
 
     /// Commits a transaction, unless it was decided before. It is in its queue if this returns
@@ -153,7 +155,9 @@ impl Client {
 
     /// The newest `count_max` messages that match, newest first, with each group's standing on them.
     pub async fn find_messages(&self, lookup: Lookup, count_max: u32) -> Result<Vec<Found>> {
-        expect_reply!(self.call(Request::Find { lookup, count_max }).await?, Found)
+        let mut found = expect_reply!(self.call(Request::Find { lookup, count_max }).await?, Found)?;
+        decompress_listed(found.iter_mut().map(|found| &mut found.message));
+        Ok(found)
     }
 
     /// The broker's release, settings and counters.

@@ -1,20 +1,29 @@
 //! Listing a group's dead letters, and taking them off the list.
 
-use super::Client;
+use super::{Client, compression::decompressed};
 use crate::model::limits::LISTING_MAX;
 use crate::model::{
     Batch, DeadLetterCursor, Error, ErrorCode, Filter, MessageView, Origin, QueueBatch, Result, Span,
 };
 use crate::wire::Request;
+use std::sync::OnceLock;
 
 /// A message that its group gave up on, or a transaction that no producer decided.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 pub struct DeadLetter {
     /// Where it is from, and what happened to it.
     pub origin: Origin,
     /// Its place in the dead-letter topic.
     span: Span,
-    message: Batch,
+    stored: Batch,
+    /// Set once a compressed one has been looked at.
+    original: OnceLock<Batch>,
+}
+
+impl PartialEq for DeadLetter {
+    fn eq(&self, other: &Self) -> bool {
+        (self.span, &self.stored) == (other.span, &other.stored)
+    }
 }
 
 /// Part of a listing of dead letters.
@@ -27,9 +36,17 @@ pub struct DeadLetterPage {
 }
 
 impl DeadLetter {
-    /// Its id, birth time, tag, keys, properties and body, as they were sent.
+    /// Its id, birth time, tag, keys, properties and body, as they were sent. It still has a
+    /// [`compression`](MessageView::compression) only if its body [does not decompress](super::original_body).
     pub fn message(&self) -> MessageView<'_> {
-        self.message.iter().next().expect("a dead letter holds one message")
+        let stored = self.stored();
+        let original = || decompressed(&self.stored).unwrap_or_else(|_| self.stored.clone());
+        stored.compression().and_then(|_| self.original.get_or_init(original).iter().next()).unwrap_or(stored)
+    }
+
+    /// As [`Self::message`], with the body still compressed if it was.
+    pub fn stored(&self) -> MessageView<'_> {
+        self.stored.iter().next().expect("a dead letter holds one message")
     }
 
     fn each_of(mut batch: QueueBatch) -> impl Iterator<Item = Result<Self>> {
@@ -39,7 +56,8 @@ impl DeadLetter {
             let origin = message.iter().next().and_then(|message| message.origin());
             let origin =
                 origin.ok_or_else(|| Error::new(ErrorCode::Malformed, "a dead letter has no origin"))?;
-            Ok(Self { origin, span: Span { first_offset, count: 1, ..whole }, message })
+            let span = Span { first_offset, count: 1, ..whole };
+            Ok(Self { origin, span, stored: message, original: OnceLock::new() })
         })
     }
 }

@@ -38,6 +38,7 @@ macro_rules! expect_reply {
 
 mod admin;
 pub mod blocking;
+mod compression;
 mod connection;
 mod consumer;
 mod dead_letters;
@@ -46,6 +47,7 @@ mod handle;
 mod link;
 mod producer;
 
+pub use compression::{ORIGINAL_BODY_BYTES_MAX, original_body};
 pub use connection::Connection;
 pub use consumer::{
     ConsumerBuilder, Failure, Halt, Job, LeaseConsumer, LeasedBatch, LeasedMessage, OffsetConsumer,

@@ -16,6 +16,7 @@ mod cli_messaging;
 mod cli_produce;
 mod client;
 mod client_faults;
+mod compressed;
 mod connections;
 mod consuming;
 mod durability;

@@ -2,10 +2,10 @@
 
 use super::Consume;
 use super::source::{Piece, Source};
-use crate::cli::output::{self, remark};
+use crate::cli::output::{self, count, remark};
 use crate::client::Shutdown;
-use crate::model;
-use anyhow::{Context, Result, bail};
+use crate::model::{self, ErrorCode};
+use anyhow::{Context, Result, bail, ensure};
 use async_io::Timer;
 use futures_lite::{FutureExt, future};
 use std::time::Duration;
@@ -21,6 +21,8 @@ pub struct Printer<'a> {
     text: Vec<u8>,
     /// What `text` stands for.
     gathered: Vec<Piece>,
+    /// How many messages were passed over because their bodies do not decompress.
+    unreadable: u64,
 }
 
 enum Event {
@@ -32,14 +34,16 @@ enum Event {
 
 impl<'a> Printer<'a> {
     pub fn new(args: &'a Consume, source: Source, interrupt: Shutdown) -> Self {
-        Self { args, source, interrupt, text: Vec::new(), gathered: Vec::new() }
+        Self { args, source, interrupt, text: Vec::new(), gathered: Vec::new(), unreadable: 0 }
     }
 
     pub async fn run(mut self) -> Result<()> {
         let printed = self.print().await;
         let flushed = self.flush().await;
         self.source.close().await.context("what was printed is not committed, so the next run repeats it")?;
-        printed.and(flushed)
+        printed.and(flushed)?;
+        ensure!(self.unreadable == 0, "{} could not be printed", count(self.unreadable, "message"));
+        Ok(())
     }
 
     async fn print(&mut self) -> Result<()> {
@@ -55,6 +59,12 @@ impl<'a> Printer<'a> {
                 // A follower outlasts an outage of any length.
                 Event::Received(Err(error)) if self.args.follow && error.is_transient() => {
                     remark("warning", format_args!("{error}; still trying"));
+                }
+                Event::Received(Err(error))
+                    if error.code() == ErrorCode::Malformed && self.source.is_by_offset() =>
+                {
+                    self.unreadable += 1;
+                    remark("warning", error);
                 }
                 Event::Received(Err(error)) => return Err(error.into()),
                 Event::Received(Ok(None)) | Event::Interrupted => return Ok(()),

@@ -25,6 +25,10 @@ impl Source {
         }
     }
 
+    pub fn is_by_offset(&self) -> bool {
+        matches!(self, Self::Offset(_))
+    }
+
     pub async fn receive(&mut self) -> Result<Option<Piece>> {
         Ok(match self {
             Self::Lease(consumer) => consumer.receive_batch(u32::MAX).await?.map(Piece::Leased),

@@ -106,7 +106,7 @@ impl DeadLetters {
 fn record(letter: &DeadLetter) -> Record<'_> {
     let origin = &letter.origin;
     let offset = (origin.cause != Cause::Abandoned).then_some(origin.offset);
-    Record::new(&origin.topic, origin.queue, offset, origin.due, letter.message())
+    Record::new(&origin.topic, origin.queue, offset, origin.due, letter.stored())
 }
 
 async fn list(mut pages: Pages<'_>, count_max: usize, format: Format) -> Result<()> {
@@ -115,13 +115,13 @@ async fn list(mut pages: Pages<'_>, count_max: usize, format: Format) -> Result<
     while let room @ 1.. = count_max - values.len() - rows.len()
         && let Some(letters) = pages.next().await?
     {
-        for (origin, message) in letters.iter().take(room).map(|letter| (&letter.origin, letter.message())) {
+        for (origin, message) in letters.iter().take(room).map(|letter| (&letter.origin, letter.stored())) {
             let id = message.id.to_string();
             if format.json {
                 let keys = Vec::from_iter(message.keys());
                 values.push(json!({ "id": id, "tag": message.tag(), "keys": keys, "origin": origin }));
             } else {
-                let (cause, body) = (render::cause(origin.cause).into(), render::body_excerpt(message.body));
+                let (cause, body) = (render::cause(origin.cause).into(), render::body_excerpt(&message));
                 let (topic, attempts) = (origin.topic.to_string(), origin.attempts.to_string());
                 rows.push([id, topic, time(origin.due), cause, attempts, excerpt(&origin.error), body]);
             }

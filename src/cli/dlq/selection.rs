@@ -57,7 +57,7 @@ impl Pages<'_> {
         (self.next, self.ended) = (page.next, page.next.is_none());
         if !self.ids.is_empty() {
             page.letters
-                .retain(|letter| self.ids.get_mut(&letter.message().id).map(|met| *met = true).is_some());
+                .retain(|letter| self.ids.get_mut(&letter.stored().id).map(|met| *met = true).is_some());
         }
         Ok(Some(page.letters))
     }

@@ -1,6 +1,7 @@
 //! Messages as a consumer hands them out. They share the buffer that the socket was read into.
 
-use crate::model::{Batch, MessageView, QueueOffset, StoredBatch, Timestamp};
+use crate::client::compression::decompressed;
+use crate::model::{Batch, MessageView, QueueOffset, Result, StoredBatch, Timestamp};
 use bytes::Bytes;
 
 /// One or more messages at consecutive offsets of one queue.
@@ -29,6 +30,14 @@ impl ReceivedBatch {
         let front = Self { messages: self.messages.split_front(messages_max, usize::MAX), ..*self };
         self.first_offset = front.progress().offset;
         front
+    }
+
+    /// Undoes the compression of a batch that was cut at [`next_run`](crate::client::compression::next_run).
+    pub(super) fn decompress(&mut self) -> Result<()> {
+        if self.messages.iter().next().is_some_and(|first| first.compression().is_some()) {
+            self.messages = decompressed(&self.messages)?;
+        }
+        Ok(())
     }
 
     /// Each message, with its offset.

@@ -1,6 +1,7 @@
 //! Answering the broker when it asks how a transaction ended.
 
 use super::{Decision, TransactionalProducer};
+use crate::client::compression::decompressed;
 use crate::model::{Error, MessageView, Result, Transaction};
 use crate::wire::Request;
 use async_io::Timer;
@@ -59,8 +60,16 @@ impl TransactionalProducer {
         let request = Request::Checks { group: self.group.clone(), count_max: CHECKS_MAX, wait_ms: WAIT_MS };
         let transactions = expect_reply!(client.call(request).await?, Transactions)?;
         let mut answers = Vec::new();
-        for transaction in transactions {
+        for mut transaction in transactions {
             let ticket = transaction.ticket;
+            match decompressed(&transaction.messages) {
+                Ok(messages) => transaction.messages = messages,
+                // Unanswered, it ends among the group's dead letters.
+                Err(cause) => {
+                    tracing::warn!(group = %self.group, %cause, "a check is left unanswered");
+                    continue;
+                }
+            }
             let decided = AssertUnwindSafe(async { handler(Check(transaction)).await }).catch_unwind().await;
             answers.push(decided.unwrap_or(Decision::Unknown).pass_on(client, ticket));
             // Lets a caller stop between checks, even if the handler never waits.

@@ -42,6 +42,7 @@ pub struct Holder {
     quarantine: Quarantine,
     pub ordered: bool,
     joined: bool,
+    wound_down: bool,
     /// How many messages the application is waiting for.
     wanted: u32,
     /// Whether the last lease found the end.
@@ -84,6 +85,7 @@ impl Holder {
             quarantine,
             ordered,
             joined,
+            wound_down: false,
             wanted,
             exhausted,
             out,
@@ -115,6 +117,11 @@ impl Holder {
         }
         self.wanted = messages_max;
         None
+    }
+
+    /// Takes note that a message which was taken never reached the application.
+    pub fn on_withheld(&mut self) {
+        self.terms.remaining += u64::from(!self.wound_down);
     }
 
     pub fn settle(&mut self, key: u64, verdict: Verdict) {
@@ -344,7 +351,7 @@ impl Role for Holder {
     }
 
     fn wind_down(&mut self) {
-        self.terms.remaining = 0;
+        (self.terms.remaining, self.wound_down) = (0, true);
         self.give_back(None);
     }
 

@@ -83,12 +83,28 @@ impl LeaseConsumer {
     ///
     /// Cancelling this loses nothing. Nor does a transient error, such as a broker that stays away past the
     /// client's deadline, or a `Conflict`: the consumer keeps trying, and the next call waits for it.
+    ///
+    /// A compressed body that does not decompress is not handed out: it becomes a dead letter at once.
     pub async fn receive(&self) -> Result<Option<LeasedMessage>> {
         Ok(self.receive_batch(1).await?.map(LeasedBatch::into_only_message))
     }
 
     /// As [`Self::receive`], for at least one and at most `messages_max` messages of one queue.
     pub async fn receive_batch(&self, messages_max: u32) -> Result<Option<LeasedBatch>> {
+        while let Some(mut leased) = self.take(messages_max).await? {
+            match leased.batch.decompress() {
+                Ok(()) => return Ok(Some(leased)),
+                Err(cause) => {
+                    tracing::warn!("{cause}; it becomes a dead letter of group {}", self.source.group);
+                    self.session.shared.update(|state, _| state.role.on_withheld());
+                    leased.reject(cause);
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    async fn take(&self, messages_max: u32) -> Result<Option<LeasedBatch>> {
         let taken = self.session.shared.wait(|state, now| {
             let error = state.error.take().or_else(|| state.role.verdicts.refusal.take());
             error.map(Err).or_else(|| state.role.take(messages_max.max(1), now).map(Ok))

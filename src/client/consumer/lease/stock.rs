@@ -1,5 +1,6 @@
 //! The messages that a member holds: those that wait for the application, and those that it has taken.
 
+use crate::client::compression::next_run;
 use crate::model::{QueueBatch, QueueId, Span};
 use foldhash::{HashMap, HashSet};
 use std::{collections::VecDeque, time::Instant};
@@ -45,7 +46,7 @@ impl Stock {
         let index = self.waiting.iter().position(|(batch, _)| !self.busy.contains(&batch.queue))?;
         let (QueueBatch { queue, resets, stored: rest }, since) = &mut self.waiting[index];
         let leased_at = *since;
-        let stored = rest.split_front(messages_max, usize::MAX);
+        let stored = rest.split_front(next_run(&rest.messages, messages_max), usize::MAX);
         self.waiting_messages -= u64::from(stored.messages.count());
         self.waiting_bytes -= stored.messages.bytes().len();
         let batch = QueueBatch { queue: *queue, resets: *resets, stored };

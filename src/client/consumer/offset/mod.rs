@@ -6,7 +6,7 @@ mod share;
 use super::builder::{Place, Settings};
 use super::session::{Session, State, TICK};
 use super::{Received, ReceivedBatch};
-use crate::client::{Client, driver::Answer, handle::DRIVER_LIVES};
+use crate::client::{Client, compression::next_run, driver::Answer, handle::DRIVER_LIVES};
 use crate::model::{Error, ErrorCode, Fetched, Mode, Name, QueueOffset, Result};
 use crate::wire::{Reply, Request};
 use foldhash::HashMap;
@@ -89,6 +89,9 @@ impl OffsetConsumer {
     ///
     /// Cancelling this loses nothing. Nor does an error, such as a broker that stays away past the
     /// client's deadline: the next call goes on from the same place.
+    ///
+    /// A compressed body that does not decompress is reported once, as [`ErrorCode::Malformed`], in the place
+    /// of its message. That stays in the topic, and the next call goes on after it.
     pub async fn receive(&mut self) -> Result<Option<Received>> {
         Ok(self.receive_batch(1).await?.map(Received))
     }
@@ -96,7 +99,7 @@ impl OffsetConsumer {
     /// As [`Self::receive`], for at least one and at most `messages_max` messages of one queue.
     pub async fn receive_batch(&mut self, messages_max: u32) -> Result<Option<ReceivedBatch>> {
         while self.remaining > 0 {
-            if let Some(batch) = self.hand_out(self.remaining.min(messages_max.max(1).into()) as u32) {
+            if let Some(batch) = self.hand_out(self.remaining.min(messages_max.max(1).into()) as u32)? {
                 self.remaining -= u64::from(batch.messages.count());
                 return Ok(Some(batch));
             }
@@ -210,10 +213,20 @@ impl OffsetConsumer {
         self.note_progress(queue, None);
     }
 
-    fn hand_out(&mut self, messages_max: u32) -> Option<ReceivedBatch> {
-        let batch = self.batches.front_mut()?.split_front(messages_max);
+    fn hand_out(&mut self, messages_max: u32) -> Result<Option<ReceivedBatch>> {
+        let Some(rest) = self.batches.front_mut() else { return Ok(None) };
+        let mut batch = rest.split_front(next_run(&rest.messages, messages_max));
         self.batches.pop_front_if(|rest| rest.messages.count() == 0);
-        self.note_progress(batch.queue, Some(batch.progress().offset)).then_some(batch)
+        let decompressed = batch.decompress();
+        // A message that cannot be handed out is passed over, as if by the filter.
+        if !self.note_progress(batch.queue, decompressed.is_ok().then(|| batch.progress().offset)) {
+            return Ok(None);
+        }
+        decompressed.map_err(|cause| {
+            let place = format!("offset {} in queue {} of {}", batch.first_offset, batch.queue, self.topic);
+            Error::new(cause.code(), format!("passed over {place}: {cause}"))
+        })?;
+        Ok(Some(batch))
     }
 
     /// If the member's queues have changed, this drops the reply instead, and returns `false`.
