@@ -22,8 +22,8 @@ pub use rosters::{RosterKey, Rosters};
 pub use rules::{Now, Rules};
 pub use schedule::{Mark, Schedule};
 pub use state::{
-    Accepted, Ask, Audience, Backlog, Changed, Failure, Move, Pick, SETTINGS_SHARD, Sealed, Send, State,
-    Wanted,
+    Accepted, Ask, Audience, Backlog, Changed, Failure, Move, POPPERS, Pick, SETTINGS_SHARD, Sealed, Send,
+    State, Terms, Wanted,
 };
 
 use crate::store::{fact::Fact, record::Body};

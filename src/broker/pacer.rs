@@ -54,7 +54,10 @@ impl Pacer {
             return Pace::AfterAWrite;
         }
         let start = match self.mode {
-            FlushMode::Window if !full => waiting.since + self.window,
+            // Progress that nobody awaits rides the next frame, or waits the whole window.
+            _ if !full && (self.mode == FlushMode::Window || waiting.requests == 0) => {
+                waiting.since + self.window
+            }
             // Past half a sync, two groups that take turns on the disk do better than one that waits.
             FlushMode::Group if self.rest_left == 0 && self.awaits_more(waiting) => {
                 waiting.since.max(self.free_since.unwrap_or(waiting.since))

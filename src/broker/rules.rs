@@ -30,6 +30,7 @@ pub struct Rules {
     pub delay_levels_ms: Vec<u64>,
     /// Takes the place of the ladder and of the ordered groups' second.
     pub retry_wait_ms: Option<u64>,
+    pub timer_ms_max: u64,
     pub transaction_timeout_ms: u64,
     pub check_interval_ms: u64,
     pub checks_max: u32,
@@ -46,10 +47,13 @@ impl Rules {
         let ordered = settings.ordered.then_some(ORDERED_RETRY_WAIT_MS);
         match own.get(step).or(own.last()).copied().or(self.retry_wait_ms).or(ordered) {
             Some(wait_ms) => (Wait::RETRY, wait_ms),
-            None => {
-                let level = (FIRST_RETRY_LEVEL + step).min(self.delay_levels_ms.len() - 1);
-                (Wait::level(level), self.delay_levels_ms[level])
-            }
+            None => self.level(FIRST_RETRY_LEVEL + step),
         }
+    }
+
+    /// The delay level at `index`, or else the last.
+    pub fn level(&self, index: usize) -> (Wait, u64) {
+        let index = index.min(self.delay_levels_ms.len() - 1);
+        (Wait::level(index), self.delay_levels_ms[index])
     }
 }

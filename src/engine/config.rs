@@ -144,6 +144,7 @@ impl Config {
         Rules {
             delay_levels_ms: self.delay_levels.iter().map(ms).collect(),
             retry_wait_ms: self.retry_wait.as_ref().map(ms),
+            timer_ms_max: ms(&self.timer_max),
             transaction_timeout_ms: ms(&self.transaction_timeout),
             check_interval_ms: ms(&self.transaction_check_interval),
             checks_max: self.transaction_checks_max,

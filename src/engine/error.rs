@@ -22,11 +22,11 @@ pub enum ServerError {
     )]
     MemlockTooLow { limit_kib: u64 },
     #[error(
-        "{addr} is in use; stop the program that holds it, or choose another with --listen (port 0 picks one)"
+        "{addr} is in use; stop the program that holds it, or choose another with --{setting} (port 0 picks one)"
     )]
-    AddrInUse { addr: SocketAddr },
-    #[error("cannot listen on {addr}: {cause}; choose another address with --listen")]
-    Listen { addr: SocketAddr, cause: io::Error },
+    AddrInUse { setting: &'static str, addr: SocketAddr },
+    #[error("cannot listen on {addr}: {cause}; choose another address with --{setting}")]
+    Listen { setting: &'static str, addr: SocketAddr, cause: io::Error },
     #[error("cannot start a core: {cause}")]
     Core { cause: io::Error },
     #[error(transparent)]

@@ -1,7 +1,7 @@
 //! What a broker's operations answer with, whichever protocol asked.
 
 use super::codec::encoded;
-use super::{Error, ErrorCode, Labels, Name, ParkedCounts, Placed, StoredBatch, Timestamp, TopicId};
+use super::{Error, ErrorCode, Labels, Name, ParkedCounts, Placed, QueueId, StoredBatch, Timestamp, TopicId};
 use serde::Serialize;
 use std::{fmt, str::FromStr};
 
@@ -130,6 +130,12 @@ impl Topic {
     pub fn new(id: TopicId, name: Name, queues: u32) -> Self {
         let (idempotency_window_ms, labels) = (10 * 60 * 1000, Labels::default());
         Self { id, name, queues, idempotency_window_ms, writable: true, readable: true, labels }
+    }
+
+    /// Each of its queues, in order.
+    pub fn queue_ids(&self) -> impl Iterator<Item = QueueId> + use<> {
+        let topic = self.id;
+        (0..self.queues).map(move |index| QueueId { topic, index })
     }
 }
 

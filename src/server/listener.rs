@@ -1,9 +1,12 @@
 //! Listening on one address from every shard.
 
 use super::inbound::Arena;
-use super::{ServerError, native};
+use super::ports::Listeners;
+use super::remoting::{Front, Office};
+use super::{ServerError, connection};
 use crate::engine::{Credit, Shard};
 use futures_lite::future;
+use futures_util::future::join_all;
 use glommio::io::PollableFd;
 use rustix::event::epoll;
 use rustix::process::{Resource, getrlimit};
@@ -32,7 +35,11 @@ impl Seats {
 }
 
 /// One listening socket for each shard, and their address. The kernel spreads connections over them.
-pub fn bind(addr: SocketAddr, shards: usize) -> Result<(SocketAddr, Vec<Socket>), ServerError> {
+pub fn bind(
+    setting: &'static str,
+    addr: SocketAddr,
+    shards: usize,
+) -> Result<(SocketAddr, Vec<Socket>), ServerError> {
     let listen = |addr: SocketAddr, joining: bool| {
         let socket = Socket::new(Domain::for_address(addr), Type::STREAM.nonblocking(), None)?;
         socket.set_reuse_address(true)?;
@@ -52,18 +59,24 @@ pub fn bind(addr: SocketAddr, shards: usize) -> Result<(SocketAddr, Vec<Socket>)
         let others = (1..shards).map(|_| listen(bound, true));
         Ok((bound, [Ok(first)].into_iter().chain(others).collect::<io::Result<_>>()?))
     };
-    bind_all().map_err(|cause: io::Error| match cause.kind() {
-        io::ErrorKind::AddrInUse => ServerError::AddrInUse { addr },
-        _ => ServerError::Listen { addr, cause },
-    })
+    bind_all().map_err(|cause| refusal(setting, addr, cause))
+}
+
+pub fn refusal(setting: &'static str, addr: SocketAddr, cause: io::Error) -> ServerError {
+    match cause.kind() {
+        io::ErrorKind::AddrInUse => ServerError::AddrInUse { setting, addr },
+        _ => ServerError::Listen { setting, addr, cause },
+    }
 }
 
 /// Serves connections until the shard stops, and returns when all are closed.
-pub async fn serve(shard: Rc<Shard>, listener: Socket, seats: Seats) {
+pub async fn serve(shard: Rc<Shard>, listeners: Listeners, front: Option<Arc<Front>>, seats: Seats) {
     let arena = Rc::new(Arena::default());
+    let (office, office_work) = front.map(|front| Office::open(shard.clone(), front)).unzip();
+    let _office_work = office_work.map(glommio::spawn_local);
     // Ready exactly when no connection holds a part.
     let all_closed = Credit::new(1);
-    let accept_all = async {
+    let accept_all = async |listener: Socket, office: Option<Rc<Office>>| {
         loop {
             match accept(&listener).await {
                 Ok(socket) if Arc::strong_count(&seats.0) > *seats.0 => {
@@ -75,7 +88,7 @@ pub async fn serve(shard: Rc<Shard>, listener: Socket, seats: Seats) {
                 }
                 Ok(socket) => {
                     let (open, seat) = (all_closed.take(1), seats.clone());
-                    let connection = native::serve(shard.clone(), socket, arena.clone());
+                    let connection = connection::serve(shard.clone(), socket, arena.clone(), office.clone());
                     glommio::spawn_local(async move { (connection.await, drop((open, seat))) }).detach();
                 }
                 Err(cause) => {
@@ -85,8 +98,9 @@ pub async fn serve(shard: Rc<Shard>, listener: Socket, seats: Seats) {
             }
         }
     };
-    future::or(shard.stopping(), accept_all).await;
-    drop(listener);
+    let remoting = listeners.remoting.into_iter().map(|listener| accept_all(listener, office.clone()));
+    let accepting = join_all(remoting.chain([accept_all(listeners.native, None)]));
+    future::or(shard.stopping(), async { _ = accepting.await }).await;
     all_closed.ready().await;
 }
 

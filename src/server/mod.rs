@@ -9,9 +9,12 @@
 //! # Ok::<(), ringmq::server::ServerError>(())
 //! ```
 
+mod connection;
 mod inbound;
 mod listener;
 mod native;
+mod ports;
+mod remoting;
 mod replies;
 mod stall;
 
@@ -20,8 +23,12 @@ pub use crate::store::disk::SimulatedDisk;
 pub use crate::store::{Damage, StoreError};
 
 use crate::engine::{Engine, Plan};
+use crate::namesrv::{BrokerIdentity, NameServer, Registrar};
 use crate::store::disk::{DirectDisk, DirectoryLock, Disk};
-use std::{net::SocketAddr, sync::Arc};
+use ports::Ports;
+use remoting::{Front, Identity};
+use std::net::SocketAddr;
+use std::sync::{Arc, mpsc};
 
 /// A batch may take half a segment, and a client's usual batches must fit.
 const SEGMENT_BYTES_MIN: u64 = 1 << 20;
@@ -32,6 +39,8 @@ const SIMULATED_SEGMENT_BYTES_MIN: u64 = 64 << 10;
 pub struct Server {
     engine: Engine,
     addr: SocketAddr,
+    remoting_addr: Option<SocketAddr>,
+    name_server: Option<NameServer>,
     /// After `engine`, so that it is released last.
     _lock: Option<DirectoryLock>,
 }
@@ -63,17 +72,48 @@ impl Server {
         segment_bytes_min: u64,
         open_disk: impl FnOnce() -> Result<(Arc<dyn Disk>, Option<DirectoryLock>), StoreError>,
     ) -> Result<Self, ServerError> {
-        let listen = config.listen;
-        let plan = Plan::new(config, segment_bytes_min)?;
+        let plan = Plan::new(config.clone(), segment_bytes_min)?;
         // Before the disk, so that a start that is refused creates nothing.
-        let (addr, sockets) = listener::bind(listen, plan.shards())?;
+        let Ports { native, remoting, namesrv, listeners } = Ports::bind(&config, plan.shards())?;
         let (disk, lock) = open_disk()?;
-        let seats = std::iter::repeat(listener::Seats::new(plan.shards()));
-        let protocols = sockets
-            .into_iter()
-            .zip(seats)
-            .map(|(socket, seats)| async move |shard| listener::serve(shard, socket, seats).await);
-        Ok(Self { engine: Engine::start(plan, disk, protocols.collect())?, addr, _lock: lock })
+        let unstarted = |cause| ServerError::Core { cause };
+        let (name_server, (remoting_addr, identity)) =
+            (namesrv.map(NameServer::start).transpose().map_err(unstarted)?, remoting.unzip());
+        let open_front = |identity: Identity| {
+            let Identity { cluster, name, addr, .. } = identity.clone();
+            let registrar = Registrar::start(
+                BrokerIdentity { cluster, name, addr },
+                name_server.as_ref(),
+                &config.remoting.name_servers,
+            );
+            registrar.map(|registrar| Front::new(identity, registrar))
+        };
+        let front = identity.map(open_front).transpose().map_err(unstarted)?;
+        let (seats, (announcing, announced)) = (listener::Seats::new(plan.shards()), mpsc::channel::<()>());
+        let mut announcing = Some(announcing);
+        let protocols = listeners.into_iter().map(|listeners| {
+            let (front, seats, announcing) = (front.clone(), seats.clone(), announcing.take());
+            async move |shard: std::rc::Rc<_>| {
+                let announcer =
+                    announcing.zip(front.clone()).map(|(_announcing, front)| front.announce_topics(&shard));
+                listener::serve(shard, listeners, front, seats).await;
+                drop(announcer);
+            }
+        });
+        let engine = Engine::start(plan, disk, protocols.collect())?;
+        // So that the broker's own name server knows its topics by the time that it is ready.
+        _ = announced.recv();
+        Ok(Self { engine, addr: native, remoting_addr, name_server, _lock: lock })
+    }
+
+    /// Where RocketMQ's clients are served, unless that is off.
+    pub fn remoting_addr(&self) -> Option<SocketAddr> {
+        self.remoting_addr
+    }
+
+    /// The address of the broker's own name server, if it runs one.
+    pub fn namesrv_addr(&self) -> Option<SocketAddr> {
+        self.name_server.as_ref().map(NameServer::addr)
     }
 
     /// The native protocol's address.

@@ -124,6 +124,8 @@ encoded! {
         /// The group exists, and is so.
         Group(group: Group) = 3,
         GroupDeleted(id: GroupId) = 4,
+        /// Whether the broker takes sends at all.
+        Writable(writable: bool) = 5,
     }
 
     #[derive(Clone, Debug, PartialEq, Eq)]
@@ -142,6 +144,8 @@ encoded! {
         pub topic: Name,
         /// The id that the topic had when the group first read it.
         pub first_id: TopicId,
+        /// How many queues it had then.
+        pub first_queues: u32,
         pub filter: Filter,
     }
 }

@@ -5,12 +5,18 @@
 
 use super::Damage;
 use super::fact::{Fact, KeyHashes, id_hash, key_hash};
-use crate::model::codec::{Encode, Reader, encoded};
+use crate::model::codec::{Encode, Malformed, Reader, encoded};
+use crate::model::limits::REQUEST_BYTES_MAX;
 use crate::model::{Batch, tag_bit};
 use bytes::Bytes;
 
 /// A larger batch is split, so that a cold read of one message stays small.
 pub const BODY_BYTES_TARGET: usize = 64 << 10;
+/// The most messages that a queue's record can have. Each is numbered by a position from the record's on.
+pub const MESSAGES_MAX: u64 = (BODY_BYTES_TARGET / MESSAGE_BYTES_MIN) as u64;
+const MESSAGE_BYTES_MIN: usize = 32;
+/// Room for a hash of every key that a batch can have.
+const HEADER_BYTES_MAX: usize = 256 << 10;
 const PREFIX_BYTES: usize = 16;
 const CHECKSUM_BYTES: usize = 4;
 
@@ -106,6 +112,21 @@ impl<'a> Record<'a> {
             Some(Self { fact, body: rest.get(..prefix.body_len as usize)?, header, prefix })
         };
         parse().ok_or(Damage::RecordHeader)
+    }
+
+    /// The size of the record that `bytes` seem to start with, if it could have a message numbered `number`.
+    pub fn apparent_size(bytes: &[u8], number: u64) -> Option<u32> {
+        let Prefix { checksum, header_len, body_len, .. } = Reader::new(bytes).read().ok()?;
+        let (header, body) = (header_len as usize, body_len as usize);
+        let fits = (PREFIX_BYTES + 1..HEADER_BYTES_MAX).contains(&header)
+            && ((number as usize + 1) * MESSAGE_BYTES_MIN..REQUEST_BYTES_MAX).contains(&body);
+        let is_sound = || match bytes.get(CHECKSUM_BYTES..header) {
+            Some(whole) => crc32fast::hash(whole) == checksum,
+            None => bytes
+                .get(PREFIX_BYTES..)
+                .is_some_and(|start| Reader::new(start).read::<Fact>() == Err(Malformed::Truncated)),
+        };
+        (fits && is_sound()).then(|| header_len + body_len)
     }
 
     pub fn verify(&self) -> Result<(), Damage> {

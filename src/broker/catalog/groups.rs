@@ -32,7 +32,7 @@ fn retry_topic_name(group: &Name) -> Name {
 }
 
 fn prefixed(prefix: &str, group: &Name) -> Name {
-    format!("{prefix}{group}").parse().expect("a group's name leaves room for a prefix")
+    smol_str::format_smolstr!("{prefix}{group}").parse().expect("a group's name leaves room for a prefix")
 }
 
 fn check_group_name(name: &Name) -> Result<()> {
@@ -53,6 +53,12 @@ impl Group {
             .dead_letter_topic
             .clone()
             .unwrap_or_else(|| prefixed(DEAD_LETTER_TOPIC_PREFIX, &self.name))
+    }
+
+    /// Whether its own retries or dead letters go through `topic`.
+    pub fn is_own_topic(&self, topic: &Name) -> bool {
+        topic.as_str().strip_prefix(RETRY_TOPIC_PREFIX) == Some(self.name.as_str())
+            || *topic == self.dead_letter_topic()
     }
 
     /// Refuses a group whose failed messages would come round for ever.
@@ -98,6 +104,13 @@ impl Catalog {
 
     pub fn retry_topic(&self, group: &Group) -> Option<&Topic> {
         self.topics.get(&retry_topic_name(&group.name))
+    }
+
+    /// What the retry topic lacks to have queues for all of the group's topics, or for its first.
+    pub fn retries_needed(&self, group: &Group) -> Option<Need> {
+        let count = 2 * group.topics.len().max(1) as u32;
+        let lacks = self.retry_topic(group).is_none_or(|retries| retries.queues < count);
+        lacks.then(|| Need::Queues { topic: retry_topic_name(&group.name), count })
     }
 
     /// The queue through which the group's failed messages of `topic` come back.
@@ -171,8 +184,14 @@ impl Catalog {
         match group.topics.iter_mut().find(|listing| listing.topic == *topic) {
             Some(known) => known.filter = filter.unwrap_or(&known.filter).clone(),
             None => {
-                let (first_id, filter) = (self.topic(topic)?.id, filter.cloned().unwrap_or_default());
-                group.topics.push(Listing { topic: topic.clone(), first_id, filter });
+                let (Topic { id, queues, .. }, filter) =
+                    (self.topic(topic)?, filter.cloned().unwrap_or_default());
+                group.topics.push(Listing {
+                    topic: topic.clone(),
+                    first_id: *id,
+                    first_queues: *queues,
+                    filter,
+                });
             }
         }
         within("topics that one group reads", group.topics.len(), GROUP_TOPICS_MAX)?;

@@ -17,6 +17,7 @@ pub struct Catalog {
     topic_names: HashMap<TopicId, Name>,
     groups: HashMap<GroupId, Rc<Group>>,
     group_ids: HashMap<Name, GroupId>,
+    is_closed: bool,
     /// The highest id so far. Topics and groups draw from one series.
     last_id: u32,
     /// How many settings have been applied.
@@ -35,6 +36,11 @@ encoded! {
 impl Catalog {
     pub fn version(&self) -> u64 {
         self.version
+    }
+
+    /// Whether the broker takes sends at all.
+    pub fn is_writable(&self) -> bool {
+        !self.is_closed
     }
 
     pub fn topic(&self, name: &Name) -> Result<&Topic> {
@@ -123,6 +129,7 @@ impl Catalog {
                 self.group_ids.insert(group.name.clone(), group.id);
                 self.groups.insert(group.id, Rc::new(group.clone()));
             }
+            Setting::Writable(writable) => self.is_closed = !writable,
             Setting::TopicDeleted(id) => {
                 _ = self.topic_names.remove(id).map(|name| self.topics.remove(&name))
             }
@@ -136,7 +143,7 @@ impl Catalog {
         let topics = self.topics.values().cloned().map(Setting::Topic);
         let groups = self.groups().map(|group| Setting::Group(group.clone()));
         SavedCatalog {
-            settings: topics.chain(groups).collect(),
+            settings: topics.chain(groups).chain([Setting::Writable(self.is_writable())]).collect(),
             last_id: self.last_id,
             version: self.version,
         }

@@ -12,8 +12,20 @@ pub struct Held {
     /// Of the request that took it.
     pub serial: u64,
     pub until: Timestamp,
-    /// Whether the member has nothing else, so that a lapse is this one message's fault.
-    pub is_alone: bool,
+    pub lapse: Lapse,
+}
+
+/// What it means when a lease runs out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lapse {
+    /// Its member may have crashed, over any message that it held.
+    Shared,
+    /// Its member has nothing else, so it is this one message's fault.
+    Alone,
+    /// It is how its consumer fails a message, which has then had its wait.
+    Failure,
+    /// It is how its consumer puts a message off, uncharged.
+    Return,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

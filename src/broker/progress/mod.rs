@@ -2,7 +2,7 @@
 
 mod leases;
 
-pub use leases::{Held, Standing};
+pub use leases::{Held, Lapse, Standing};
 
 use crate::model::codec::encoded;
 use crate::model::{MemberId, Timestamp};
@@ -17,8 +17,7 @@ pub struct Progress {
     applied: Option<Done>,
     /// That and what is pending, which decisions see.
     pub latest: Done,
-    /// Whether any fact about it has been decided.
-    pub is_placed: bool,
+
     taken: RangeSet<u64>,
     leases: RangeMap<u64, Held>,
     /// How many failures await their record.
@@ -27,6 +26,8 @@ pub struct Progress {
     pub is_reading: bool,
     /// The offset consumer that the queue is assigned to, or 0.
     pub assignee: MemberId,
+    /// Whether it was reset, and no consumer that keeps its own place has read from there since.
+    pub is_reset_unheard: bool,
     /// In an ordered group: nobody may lease until the first, and only the head's holder until the second.
     pub suspended_until: Timestamp,
     pub reserved_until: Timestamp,
@@ -38,6 +39,8 @@ pub struct Progress {
 
 #[derive(Clone, Debug, Default)]
 pub struct Done {
+    /// Whether the group has a place in the queue. A lock alone gives it none.
+    pub is_placed: bool,
     pub offsets: RangeSet<u64>,
     pub resets: u32,
     pub head: Head,
@@ -46,6 +49,7 @@ pub struct Done {
 encoded! {
     #[derive(Debug)]
     pub struct SavedProgress {
+ is_placed: bool,
         offsets: Vec<Range<u64>>,
         resets: u32,
         head: Head,
@@ -63,6 +67,7 @@ impl Done {
     }
 
     pub fn finish(&mut self, offsets: Range<u64>) {
+        self.is_placed = true;
         if !offsets.is_empty() {
             self.offsets.insert(offsets);
         }
@@ -71,7 +76,7 @@ impl Done {
     /// The holder stays, because it may still be at work.
     pub fn reset(&mut self, offset: u64, resets: u32) {
         let head = Head { holder: self.head.holder, lease_ms: self.head.lease_ms, ..Head::default() };
-        *self = Self { offsets: RangeSet::new(), resets, head };
+        *self = Self { resets, head, ..Self::default() };
         self.finish(0..offset);
     }
 }
@@ -87,7 +92,7 @@ impl Progress {
 
     /// Starts to decide from the applied state.
     pub fn open(&mut self, now: Timestamp) {
-        let (is_placed, latest) = (self.applied.is_some(), self.applied.clone().unwrap_or_default());
+        let latest = self.applied.clone().unwrap_or_default();
         let (head, is_inherited) = (&latest.head, latest.head.holder != MemberId(0));
         *self = Self {
             applied: self.applied.take(),
@@ -95,7 +100,6 @@ impl Progress {
             suspended_until: head.due,
             reserved_until: if is_inherited { now.after(head.lease_ms.into()) } else { now },
             is_inherited,
-            is_placed,
             latest,
             ..Self::default()
         };
@@ -104,7 +108,7 @@ impl Progress {
     /// Finishes `offsets`. If that is news, returns the whole finished range that they are now part of:
     /// logging that also covers the neighbours that a filter passed over.
     pub fn finish(&mut self, offsets: Range<u64>) -> Option<Range<u64>> {
-        self.is_placed = true;
+        self.latest.is_placed = true;
         self.latest.offsets.gaps(&offsets).next().filter(|_| !offsets.is_empty())?;
         self.leases.remove(offsets.clone());
         self.taken.insert(offsets.clone());
@@ -117,18 +121,18 @@ impl Progress {
         let last_lease_ends = self.leases.iter().map(|(_, held)| held.until).max();
         self.latest.reset(offset, self.latest.resets.wrapping_add(1));
         (self.taken, self.leases, self.failing) = (self.latest.offsets.clone(), RangeMap::new(), 0);
-        (self.is_placed, self.suspended_until) = (true, Timestamp(0));
+        self.suspended_until = Timestamp(0);
         self.reserved_until = self.reserved_until.max(last_lease_ends.unwrap_or_default());
     }
 
     pub fn save(&self) -> Option<SavedProgress> {
-        let Done { offsets, resets, head } = self.applied.clone()?;
-        Some(SavedProgress { offsets: offsets.into_iter().collect(), resets, head })
+        let Done { is_placed, offsets, resets, head } = self.applied.clone()?;
+        Some(SavedProgress { is_placed, offsets: offsets.into_iter().collect(), resets, head })
     }
 
-    pub fn restore(SavedProgress { offsets, resets, head }: SavedProgress) -> Self {
+    pub fn restore(SavedProgress { is_placed, offsets, resets, head }: SavedProgress) -> Self {
         Self {
-            applied: Some(Done { offsets: offsets.into_iter().collect(), resets, head }),
+            applied: Some(Done { is_placed, offsets: offsets.into_iter().collect(), resets, head }),
             ..Self::default()
         }
     }

@@ -263,10 +263,10 @@ impl Roster {
     }
 
     fn drop_silent(&mut self, now: Timestamp) {
-        let silent = self
-            .members
-            .iter()
-            .filter(|(_, it)| it.status.mode != Mode::Lease && now > it.heard_at.after(SILENCE_MS_MAX));
+        let silent = self.members.iter().filter(|(_, it)| {
+            matches!(it.status.mode, Mode::Offset | Mode::Broadcast)
+                && now > it.heard_at.after(SILENCE_MS_MAX)
+        });
         Vec::from_iter(silent.map(|(id, _)| *id)).into_iter().for_each(|id| self.remove(id, false, now));
     }
 

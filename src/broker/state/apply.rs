@@ -7,7 +7,7 @@ use super::{Half, State};
 use crate::broker::Mark;
 use crate::broker::parked::Stage;
 use crate::broker::progress::Done;
-use crate::model::{Fate, GroupId, MemberId, Placed, QueueId, Sequence, Ticket, Timestamp, TopicId};
+use crate::model::{Fate, GroupId, MemberId, Placed, QueueId, Sequence, Ticket, Timestamp, Topic, TopicId};
 use crate::store::fact::{Contents, Due, Fact, Finished, Group, Parking, Setting, Source, Stamp, Wait};
 use crate::store::index::{Entry, KeyRow, OnceRow, ParkedRow, Row, owner};
 use crate::store::record::Spot;
@@ -74,10 +74,10 @@ impl State {
     pub fn apply(&mut self, fact: &Fact, spot: Spot) -> Changed {
         if let Some(contents) = fact.contents().filter(|contents| self.owns(contents.queue)) {
             KeyRow::index(fact, spot, &mut self.keys);
-            if let Some(once) = contents.once {
-                self.once.index(OnceRow { queue: contents.queue, once });
+            if let Some(row) = OnceRow::of(contents) {
+                self.once.index(row);
                 if !self.is_open {
-                    self.once.recall(once, self.started_at);
+                    self.once.recall(row.once, self.started_at);
                 }
             }
         }
@@ -130,7 +130,7 @@ impl State {
         }
     }
 
-    fn apply_parked(&mut self, parking: &Parking, Spot { position, size }: Spot) {
+    fn apply_parked(&mut self, parking: &Parking, spot @ Spot { position, .. }: Spot) {
         match &parking.source {
             Source::Queue(finished) if self.owns(finished.queue) => self.apply_finished(finished),
             Source::Transaction(ticket) if self.owns(ticket.queue) => {
@@ -143,7 +143,7 @@ impl State {
         if !self.owns(*queue) {
             return;
         }
-        let row = ParkedRow { position, size, queue: *queue, count: *count, due: due.wall, wait: *wait };
+        let row = ParkedRow::new(parking, spot);
         let is_live = self.count_parked(&row);
         self.parked.push(row, is_live);
         if is_live {
@@ -210,7 +210,8 @@ impl State {
 
     fn apply_finished(&mut self, Finished { group, queue, offsets }: &Finished) {
         self.apply_progress(*group, *queue, |done| {
-            offsets.iter().for_each(|range| done.finish(range.clone()))
+            done.is_placed = true;
+            offsets.iter().for_each(|range| done.finish(range.clone()));
         });
     }
 
@@ -223,7 +224,7 @@ impl State {
     fn apply_setting(&mut self, setting: &Setting) -> Changed {
         let changed = match *setting {
             Setting::Topic(ref topic) if self.catalog.has_topic(topic.id) => Changed::Topic(topic.id),
-            Setting::Topic(_) => Changed::Nothing,
+            Setting::Topic(_) | Setting::Writable(_) => Changed::Nothing,
             Setting::Group(ref group) => {
                 self.fence_old_filters(group);
                 Changed::Nothing
@@ -247,14 +248,10 @@ impl State {
         let Ok(before) = self.catalog.group_by_id(group.id) else { return };
         let changed =
             before.topics.iter().zip(&group.topics).filter(|(before, after)| before.filter != after.filter);
-        for topic in changed.filter_map(|(_, listing)| self.catalog.topic(&listing.topic).ok()) {
-            for index in 0..topic.queues {
-                let queue = self.queues.get_mut(&QueueId { topic: topic.id, index });
-                let assigned = queue
-                    .and_then(|queue| queue.groups.get_mut(&group.id))
-                    .filter(|it| it.assignee != MemberId(0));
-                assigned.into_iter().for_each(|progress| progress.assignee = NO_MEMBER_YET);
-            }
+        let topics = changed.filter_map(|(_, listing)| self.catalog.topic(&listing.topic).ok());
+        for queue in Vec::from_iter(topics.flat_map(Topic::queue_ids)) {
+            let assigned = self.progress_mut(group.id, queue).filter(|it| it.assignee != MemberId(0));
+            assigned.into_iter().for_each(|progress| progress.assignee = NO_MEMBER_YET);
         }
     }
 

@@ -3,7 +3,7 @@
 //! A message leaves one queue and is parked for the next by a single record, so no crash loses or doubles it.
 
 use super::State;
-use crate::broker::progress::Held;
+use crate::broker::progress::{Held, Lapse, Progress};
 use crate::broker::{Log, Need, Now, OPERATOR};
 use crate::model::{
     Batch, BatchBuilder, Cause, GroupId, MessageView, Origin, QueueId, StoredBatch, Timestamp,
@@ -21,10 +21,24 @@ pub struct Failure {
     pub(super) resets: u32,
     pub(super) cause: Cause,
     pub(super) error: String,
-    /// Whether they are dead letters whatever the group's limit.
-    pub(super) is_final: bool,
+    pub(super) terms: Terms,
+}
+
+/// What decides where failed messages go, besides their group's settings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Terms {
+    /// Whether they are dead letters whatever the limit.
+    pub is_final: bool,
     /// Whether the limit applies. A lapse of several messages may be the fault of any one of them.
-    pub(super) may_be_last: bool,
+    pub may_be_last: bool,
+    /// In place of the group's limit.
+    pub retries_max: Option<u32>,
+    /// The delay level to wait, from 1, in place of the group's schedule.
+    pub level: Option<u32>,
+    /// Whether their lease was their wait, so that they come back at once and are no suspects.
+    pub has_waited: bool,
+    /// Whether they move even if the group has finished them.
+    pub is_sent_back: bool,
 }
 
 /// Where a message is moved to, and when.
@@ -35,10 +49,10 @@ pub(super) struct Route {
     pub due: Due,
 }
 
-impl Failure {
-    fn is_last(&self, group: &Group, attempts: u32) -> bool {
-        self.is_final
-            || (self.may_be_last && group.settings.retries_max.is_some_and(|retries| attempts > retries))
+impl Terms {
+    fn is_last(self, group: &Group, attempts: u32) -> bool {
+        let retries_max = self.retries_max.or(group.settings.retries_max);
+        self.is_final || (self.may_be_last && retries_max.is_some_and(|retries| attempts > retries))
     }
 }
 
@@ -76,7 +90,11 @@ impl State {
         let (queue, is_ordered) = (model.queue, self.is_ordered(group, model.queue));
         let failure = |(offsets, held): &(Range<u64>, Held)| Failure {
             offsets: offsets.clone(),
-            may_be_last: model.may_be_last || held.is_alone,
+            terms: Terms {
+                may_be_last: model.terms.may_be_last || held.lapse != Lapse::Shared,
+                has_waited: model.cause == Cause::Lapsed && held.lapse == Lapse::Failure,
+                ..model.terms
+            },
             ..model.clone()
         };
         let (Some(first), Some((last, _))) = (parts.first(), parts.last()) else { return };
@@ -99,7 +117,7 @@ impl State {
         progress.is_inherited = false;
         let head = &mut progress.latest.head;
         let attempts = if head.has_failed(offset) { head.attempts.saturating_add(1) } else { 1 };
-        let (is_last, is_lapse) = (failure.is_last(group, attempts), failure.cause == Cause::Lapsed);
+        let (is_last, is_lapse) = (failure.terms.is_last(group, attempts), failure.cause == Cause::Lapsed);
         let due = now.due_after(if is_last || is_lapse {
             0
         } else {
@@ -123,7 +141,7 @@ impl State {
         }
         if is_last {
             progress.begin_failure(failure.offsets.clone());
-            failures.push(Failure { is_final: true, ..failure });
+            failures.push(Failure { terms: Terms { is_final: true, ..failure.terms }, ..failure });
         }
         self.news.topics.push(queue.topic);
         self.set_alarm(group.id, queue, if is_lapse { until } else { due.steady });
@@ -150,7 +168,7 @@ impl State {
                 position: stored.position + (offset - stored.first_offset),
                 group: group.name.clone(),
                 attempts: if head.has_failed(offset) {
-                    head.attempts - u32::from(failure.is_final)
+                    head.attempts - u32::from(failure.terms.is_final && !failure.terms.is_sent_back)
                 } else {
                     0
                 },
@@ -158,21 +176,40 @@ impl State {
                 cause: failure.cause,
                 error: String::new(),
             });
-            let attempts = origin.attempts.saturating_add(1);
-            let route = if failure.is_last(group, attempts) || (is_retry && origin.topic == topic.name) {
-                Route::at_once(catalog.dead_letter_queue(group, origin.queue)?, now)
-            } else {
-                let (wait, wait_ms) = self.rules.retry_wait(&group.settings, attempts);
-                let queue = catalog.retry_queue(group, &origin.topic, failure.cause == Cause::Lapsed)?;
-                Route { queue, wait, due: now.due_after(wait_ms) }
-            };
-            (origin.attempts, origin.due, origin.cause) = (attempts, route.due.wall, failure.cause);
+            (origin.attempts, origin.cause) = (origin.attempts.saturating_add(1), failure.cause);
+            let is_final = failure.terms.is_final || (is_retry && origin.topic == topic.name);
+            let route = self.route(group, &origin, Terms { is_final, ..failure.terms }, now)?;
+            origin.due = route.due.wall;
             origin.error.clone_from(&failure.error);
             Ok(Some((route, Some(origin))))
         };
-        let moves = self.plan_moves(group.id, queue, stored, plan)?;
+        let moves = Self::plan_moves(Some(progress).filter(|_| !failure.terms.is_sent_back), stored, plan)?;
         self.move_messages(failure.group, queue, moves, now, log);
         Ok(())
+    }
+
+    /// Where a message goes after the failures that its `origin` counts.
+    pub(super) fn route(
+        &self,
+        group: &Group,
+        origin: &Origin,
+        terms: Terms,
+        now: Now,
+    ) -> Result<Route, Need> {
+        if terms.is_last(group, origin.attempts) {
+            return Ok(Route::at_once(self.catalog.dead_letter_queue(group, origin.queue)?, now));
+        }
+        let (wait, wait_ms) = match terms.level {
+            _ if terms.has_waited => (Wait::RETRY, 0),
+            Some(level) => self.rules.level((level as usize).saturating_sub(1)),
+            None => self.rules.retry_wait(&group.settings, origin.attempts),
+        };
+        let queue = self.catalog.retry_queue(
+            group,
+            &origin.topic,
+            origin.cause == Cause::Lapsed && !terms.has_waited,
+        )?;
+        Ok(Route { queue, wait, due: now.due_after(wait_ms) })
     }
 
     /// Ends a failure. Whatever of it was not moved, because it could not be read, is available again.
@@ -214,22 +251,20 @@ impl State {
                 )
             }))
         };
-        let mut moves = self.plan_moves(OPERATOR, queue, stored, plan)?;
+        let mut moves = Self::plan_moves(self.progress(OPERATOR, queue), stored, plan)?;
         let count = moves.iter().map(|(offsets, _)| offsets.end - offsets.start).sum();
         moves.iter_mut().filter(|_| !redrive).for_each(|(_, copies)| *copies = None);
         self.move_messages(OPERATOR, queue, moves, now, log);
         Ok(count)
     }
 
-    /// Copies the messages that the group has not finished, neighbours with one route together.
+    /// Copies the messages that `progress` has not finished, neighbours with one route together.
     fn plan_moves(
-        &self,
-        group: GroupId,
-        queue: QueueId,
+        progress: Option<&Progress>,
         stored: &StoredBatch,
         plan: impl Fn(u64, &MessageView) -> Result<Option<(Route, Option<Origin>)>, Need>,
     ) -> Result<Moves, Need> {
-        let (mut moves, progress): (Moves, _) = (Vec::new(), self.progress(group, queue));
+        let mut moves: Moves = Vec::new();
         for (offset, message) in (stored.first_offset..).zip(stored.messages.iter()) {
             if progress.is_some_and(|progress| progress.latest.offsets.contains(&offset)) {
                 continue;

@@ -1,7 +1,7 @@
 //! Leasing messages to members, and what ends a lease.
 
-use super::{Failure, State};
-use crate::broker::progress::Held;
+use super::{Failure, State, Terms};
+use crate::broker::progress::{Held, Lapse};
 use crate::broker::{Log, Now};
 use crate::model::limits::{ERROR_BYTES_MAX, LEASE_MS_MAX, QUEUE_RANGES_MAX};
 use crate::model::{
@@ -12,6 +12,8 @@ use crate::store::fact::{Fact, Finished, Group, Head};
 use crate::store::record::Body;
 use std::ops::Range;
 
+/// Holds the leases that belong to no connection: anybody may settle them, and they fail by running out.
+pub const POPPERS: MemberId = MemberId(u64::MAX - 1);
 /// Leases that end this close together are looked at together, since a look goes through them all.
 const ALARM_GAP_MS_MIN: u64 = 10;
 
@@ -103,7 +105,7 @@ impl State {
             member: *member,
             serial: lease.serial,
             until: now.due_after(lease_ms.into()).steady,
-            is_alone,
+            lapse: lapse_of(*member, is_alone),
         };
         let mut batches =
             Vec::from_iter(fetched.batches.into_iter().map(|stored| QueueBatch { queue, resets, stored }));
@@ -131,7 +133,14 @@ impl State {
     }
 
     /// Logs who holds an ordered queue, so that nobody else gets it too soon after a restart.
-    fn note_holder(&mut self, group: GroupId, queue: QueueId, holder: MemberId, lease_ms: u32, log: Log) {
+    pub(super) fn note_holder(
+        &mut self,
+        group: GroupId,
+        queue: QueueId,
+        holder: MemberId,
+        lease_ms: u32,
+        log: Log,
+    ) {
         let Ok(progress) = self.open_progress(group, queue) else { return };
         let head = &mut progress.latest.head;
         if head.holder != holder || head.lease_ms < lease_ms {
@@ -198,7 +207,7 @@ impl State {
             _ => !is_ordered || progress.latest.head.holder == member && progress.is_inherited,
         };
         if may_adopt && progress.latest.offsets.len() < 2 * QUEUE_RANGES_MAX {
-            let held = Held { member, serial: 0, until: now.steady, is_alone: false };
+            let held = Held { member, serial: 0, until: now.steady, lapse: lapse_of(member, false) };
             parts.extend(progress.untaken(offsets.clone()).map(|part| (part, held)));
             parts.sort_unstable_by_key(|(part, _)| part.start);
         }
@@ -230,22 +239,24 @@ impl State {
             Verdict::Fail(ref error) | Verdict::Reject(ref error) => {
                 let error = error[..error.floor_char_boundary(ERROR_BYTES_MAX)].to_owned();
                 let (cause, is_final) = (Cause::Failed, matches!(verdict, Verdict::Reject(_)));
+                let terms = Terms { is_final, may_be_last: true, ..Terms::default() };
                 let Span { resets, .. } = span;
-                let failure = Failure {
-                    group: group.id,
-                    queue,
-                    resets,
-                    offsets,
-                    cause,
-                    error,
-                    is_final,
-                    may_be_last: true,
-                };
+                let failure = Failure { group: group.id, queue, resets, offsets, cause, error, terms };
                 self.begin_failures(group, failure, parts, failures, now, log);
             }
         }
         self.news.topics.extend(was_stuck.then_some(queue.topic));
         holds
+    }
+
+    /// Says whether the popped messages of `span` count as failed when their lease runs out.
+    pub fn count_lapse(&mut self, group: GroupId, span: Span, counts: bool) {
+        let lapse = if counts { Lapse::Failure } else { Lapse::Return };
+        let Some(progress) = self.progress_mut(group, span.queue) else { return };
+        progress
+            .held_by(POPPERS, span.offsets())
+            .into_iter()
+            .for_each(|(part, held)| progress.hold(part, Held { lapse, ..held }));
     }
 
     pub(super) fn is_ordered(&self, group: &Group, queue: QueueId) -> bool {
@@ -270,8 +281,7 @@ impl State {
         log: Log,
     ) {
         for queue in self.queues_of(group, topic).unwrap_or_default() {
-            let Some(progress) = self.queues.get_mut(&queue).and_then(|queue| queue.groups.get_mut(&group))
-            else {
+            let Some(progress) = self.progress_mut(group, queue) else {
                 continue;
             };
             if progress.assignee == member {
@@ -298,13 +308,12 @@ impl State {
     }
 
     fn give_back_where(&mut self, group: GroupId, queue: QueueId, wanted: impl Fn(&Held) -> bool) {
-        let Some(progress) = self.queues.get_mut(&queue).and_then(|queue| queue.groups.get_mut(&group))
-        else {
+        let Some(progress) = self.progress_mut(group, queue) else {
             return;
         };
         let leases = progress.leases_where(wanted);
+        leases.iter().for_each(|(offsets, _)| progress.give_back(offsets.clone()));
         self.news.topics.extend(leases.first().map(|_| queue.topic));
-        leases.into_iter().for_each(|(offsets, _)| progress.give_back(offsets));
     }
 
     fn lapse(
@@ -322,16 +331,8 @@ impl State {
         };
         let (parts, resets, mut lapses) = (progress.leases_where(wanted), progress.latest.resets, Vec::new());
         let (cause, error) = (Cause::Lapsed, error.into());
-        let failure = Failure {
-            group: id,
-            queue,
-            resets,
-            offsets: 0..0,
-            cause,
-            error,
-            is_final: false,
-            may_be_last: false,
-        };
+        let failure =
+            Failure { group: id, queue, resets, offsets: 0..0, cause, error, terms: Terms::default() };
         self.begin_failures(&group, failure, parts, &mut lapses, now, log);
         self.news.lapses.append(&mut lapses);
     }
@@ -359,6 +360,9 @@ impl State {
             self.alarms.remove(&alarm);
             let Ok(progress) = self.open_progress(group, queue) else { continue };
             progress.alarm = None;
+            self.give_back_where(group, queue, |held| {
+                held.until <= now.steady && held.lapse == Lapse::Return
+            });
             self.lapse(group, queue, |held| held.until <= now.steady, "its lease ran out", now, log);
             self.news.topics.push(queue.topic);
             if let Some(next) =
@@ -367,6 +371,14 @@ impl State {
                 self.set_alarm(group, queue, next.max(now.steady.after(ALARM_GAP_MS_MIN)));
             }
         }
+    }
+}
+
+fn lapse_of(member: MemberId, is_alone: bool) -> Lapse {
+    match member {
+        POPPERS => Lapse::Failure,
+        _ if is_alone => Lapse::Alone,
+        _ => Lapse::Shared,
     }
 }
 

@@ -4,13 +4,15 @@ mod apply;
 mod failing;
 mod leasing;
 mod offsets;
+mod pulling;
 mod releasing;
 mod saved;
 mod sending;
+mod sending_back;
 
 pub use apply::{Audience, Changed};
-pub use failing::Failure;
-pub use leasing::{Ask, Pick};
+pub use failing::{Failure, Terms};
+pub use leasing::{Ask, POPPERS, Pick};
 pub use offsets::{Backlog, Move};
 pub use saved::{Sealed, Wanted};
 pub use sending::{Accepted, Send};
@@ -191,6 +193,10 @@ impl State {
 
     fn progress(&self, group: GroupId, queue: QueueId) -> Option<&Progress> {
         self.queues.get(&queue)?.groups.get(&group).map(Box::as_ref)
+    }
+
+    fn progress_mut(&mut self, group: GroupId, queue: QueueId) -> Option<&mut Progress> {
+        self.queues.get_mut(&queue)?.groups.get_mut(&group).map(Box::as_mut)
     }
 
     /// A group that has no progress in a queue is at its beginning.

@@ -18,6 +18,10 @@ pub enum Move {
         member: MemberId,
         resets: u32,
     },
+    /// By a consumer that is no assignee and knows nothing of resets.
+    Pulled {
+        may_rewind: bool,
+    },
     Reset,
 }
 
@@ -34,7 +38,7 @@ pub struct Backlog {
 impl State {
     /// The group's applied place, if it has one.
     pub fn place(&self, group: GroupId, queue: QueueId) -> Option<QueueOffset> {
-        let applied = self.progress(group, queue)?.applied()?;
+        let applied = self.progress(group, queue)?.applied().filter(|applied| applied.is_placed)?;
         Some(QueueOffset { queue: queue.index, offset: applied.watermark(), resets: applied.resets })
     }
 
@@ -110,7 +114,7 @@ impl State {
         self.check_offset(queue, offset)?;
         let progress = self.open_progress(group, queue)?;
         let fenced = |why| Err(Error::new(ErrorCode::Fenced, format!("queue {} {why}", queue.index)));
-        let was_placed = progress.is_placed;
+        let (was_placed, is_behind) = (progress.latest.is_placed, offset < progress.latest.watermark());
         match how {
             Move::First if was_placed => return Ok(()),
             Move::Forward { member, .. } if ![member, MemberId(0)].contains(&progress.assignee) => {
@@ -119,7 +123,19 @@ impl State {
             Move::Forward { resets, .. } if resets != progress.latest.resets => {
                 return fenced("was reset since it was read");
             }
-            Move::First | Move::Forward { .. } => {
+            Move::Pulled { .. } if progress.assignee != MemberId(0) => {
+                return fenced("is assigned to another member");
+            }
+            Move::Pulled { .. } if progress.is_reset_unheard => return Ok(()),
+            Move::Reset | Move::Pulled { may_rewind: true } if is_behind || how == Move::Reset => {
+                progress.reset(offset);
+                progress.is_reset_unheard = how == Move::Reset;
+                log(&Fact::Reset { group, queue, offset, resets: progress.latest.resets }, Body::default());
+                let reserved_until = progress.reserved_until;
+                self.set_alarm(group, queue, reserved_until);
+                self.news.topics.push(queue.topic);
+            }
+            _ => {
                 let news = progress.finish(0..offset);
                 if news.is_some() || !was_placed {
                     log(
@@ -127,13 +143,6 @@ impl State {
                         Body::default(),
                     );
                 }
-            }
-            Move::Reset => {
-                progress.reset(offset);
-                log(&Fact::Reset { group, queue, offset, resets: progress.latest.resets }, Body::default());
-                let reserved_until = progress.reserved_until;
-                self.set_alarm(group, queue, reserved_until);
-                self.news.topics.push(queue.topic);
             }
         }
         Ok(())

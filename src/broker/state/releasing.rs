@@ -84,6 +84,12 @@ impl State {
         Ok(None)
     }
 
+    /// What waits under `ticket`, if anything: a transaction of some producers, or with none, something else.
+    pub fn producers_of(&self, ticket: Ticket) -> Option<Option<&Name>> {
+        self.parked.get(ticket.position)?;
+        Some(self.halves.get(&ticket.position).map(|half| &half.producers))
+    }
+
     /// Whether [`Self::take_leaving`] has anything.
     pub fn has_leaving(&self, with_due: bool) -> bool {
         !self.committed.is_empty() || (with_due && !self.due.is_empty())

@@ -1,7 +1,7 @@
 //! Taking a producer's send: into its queue, or parked, or not at all because it is known.
 
 use super::State;
-use crate::broker::catalog::check_wait;
+
 use crate::broker::streams::Seen;
 use crate::broker::{Log, Now, once, within};
 use crate::model::limits::TRANSACTION_MESSAGES_MAX;
@@ -140,7 +140,10 @@ impl State {
         let full = |what| {
             Err(Error::new(ErrorCode::Full, format!("the broker holds as many {what} as --memory allows")))
         };
-        let (levels, ahead) = (&self.rules.delay_levels_ms, "milliseconds until a timer is due");
+        let (levels, limit) = (&self.rules.delay_levels_ms, self.rules.timer_ms_max as usize);
+        let ahead = |wait_ms: u64| {
+            within("milliseconds until a timer is due", wait_ms as usize, limit).map(|()| wait_ms)
+        };
         let planned = match when {
             When::Now => unreachable!("such a send does not wait"),
             When::Level(level) => match (level as usize).checked_sub(1).filter(|index| *index < levels.len())
@@ -153,9 +156,9 @@ impl State {
                     ));
                 }
             },
-            When::After(wait_ms) => (Wait::AFTER, now.due_after(check_wait(ahead, wait_ms)?), None),
+            When::After(wait_ms) => (Wait::AFTER, now.due_after(ahead(wait_ms)?), None),
             When::At(time) => {
-                let steady = now.steady.after(check_wait(ahead, time.0.saturating_sub(now.wall.0))?);
+                let steady = now.steady.after(ahead(time.0.saturating_sub(now.wall.0))?);
                 (Wait::AT, Due { wall: time, steady }, None)
             }
             When::OnCommit(_) if self.halves.len() >= self.rules.transactions_max => {

@@ -60,7 +60,14 @@ fn serve(server: &mut Server) -> Result<()> {
         signals.next().map(low_level::emulate_default_handler)
     })?;
     // A broker whose stdout is closed can still serve.
-    _ = output::line(format_args!("ringmq ready native={}", server.addr()));
+    let addrs = [
+        ("native", Some(server.addr())),
+        ("remoting", server.remoting_addr()),
+        ("namesrv", server.namesrv_addr()),
+    ];
+    let addrs =
+        String::from_iter(addrs.into_iter().filter_map(|(name, addr)| Some(format!(" {name}={}", addr?))));
+    _ = output::line(format_args!("ringmq ready{addrs}"));
     Ok(server.wait()?)
 }
 

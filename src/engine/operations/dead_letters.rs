@@ -1,11 +1,10 @@
 //! Listing, redriving and purging a group's dead letters.
 
-use super::queues_of;
 use crate::broker::{Log, OPERATOR, State, within};
 use crate::engine::{Read, Shard};
 use crate::model::limits::{LISTING_MAX, SETTLE_SPANS_MAX};
 use crate::model::{
-    DeadLetterCursor, DeadLetters, Error, ErrorCode, Filter, Name, QueueBatch, QueueId, Result, Span,
+    DeadLetterCursor, DeadLetters, Error, ErrorCode, Filter, Name, QueueBatch, QueueId, Result, Span, Topic,
 };
 use std::rc::Rc;
 
@@ -113,7 +112,7 @@ impl Shard {
             .catalog()
             .dead_letter_topics(&*self.group(group)?)
             .iter()
-            .flat_map(queues_of)
+            .flat_map(Topic::queue_ids)
             .collect())
     }
 }

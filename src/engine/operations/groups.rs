@@ -1,12 +1,11 @@
 //! Groups: their settings, and their places in queues.
 
-use super::queues_of;
 use crate::broker::{Backlog, Move, Need, OPERATOR, SETTINGS_SHARD, check_queue};
 use crate::engine::Shard;
 use crate::engine::shard::Awaited;
 use crate::model::{
-    GroupChange, GroupId, GroupQueue, GroupSettings, GroupStatus, GroupTopic, MemberId, Name, QueueId,
-    QueueOffset, Result, Start, Subscription, Topic,
+    Filter, GroupChange, GroupId, GroupQueue, GroupSettings, GroupStatus, GroupTopic, MemberId, Name,
+    QueueId, QueueOffset, Result, Start, Subscription, Topic,
 };
 use crate::store::fact::{Group, Listing};
 use std::collections::{BTreeMap, HashMap};
@@ -44,7 +43,7 @@ impl Shard {
             self.group(&name)?.listing(&topic.name).is_some_and(|listing| listing.first_id != topic.id);
         let resumed = resumed || is_remade;
         let starts = self.seek(topic, if resumed { Start::Beginning } else { start }).await?;
-        self.move_group(group, queues_of(topic).zip(starts.into_iter().map(|offset| (offset, Move::First))))
+        self.move_group(group, topic.queue_ids().zip(starts.into_iter().map(|offset| (offset, Move::First))))
             .await?;
         let places = (0..).zip(self.places(group, topic).await?);
         let offsets =
@@ -80,7 +79,7 @@ impl Shard {
     /// Ends the group's leases on the topic, and has its offset consumers go on from `start`.
     pub async fn reset_group(self: &Rc<Self>, group: &Name, topic: &Topic, start: Start) -> Result<Vec<u64>> {
         let (key, offsets) = ((self.listing(group, topic).await?, topic.id), self.seek(topic, start).await?);
-        self.move_group(key.0, queues_of(topic).zip(offsets.iter().map(|offset| (*offset, Move::Reset))))
+        self.move_group(key.0, topic.queue_ids().zip(offsets.iter().map(|offset| (*offset, Move::Reset))))
             .await?;
         let renew = async move |shard: Rc<Self>| {
             shard.state.borrow_mut().rosters.renew(key);
@@ -107,7 +106,7 @@ impl Shard {
             let read = BTreeMap::from_iter(all.map(|topic| (topic.name.clone(), topic.clone())));
             (read, state.catalog().retry_topic(&group).cloned(), state.catalog().dead_letter_topics(&group))
         };
-        let retries = self.backlogs(id, retry_topic.iter().flat_map(queues_of)).await?;
+        let retries = self.backlogs(id, retry_topic.iter().flat_map(Topic::queue_ids)).await?;
         let retrying = |name: &Name| {
             let own = group
                 .retry_queues(name)
@@ -127,7 +126,7 @@ impl Shard {
             let (filter, [members, refused]) =
                 (group.filter(&name), rosters.remove(&topic.id).unwrap_or_default());
             // A topic that is not listed has only broadcast members, which owe nothing.
-            let backlogs = self.backlogs(id, queues_of(&topic).filter(|_| filter.is_some())).await?;
+            let backlogs = self.backlogs(id, topic.queue_ids().filter(|_| filter.is_some())).await?;
             queues.extend((0..).zip(backlogs).map(
                 |(queue, Backlog { watermark, end, unfinished, leased, .. })| GroupQueue {
                     topic: name.clone(),
@@ -142,9 +141,23 @@ impl Shard {
             topics.push(GroupTopic { topic: name, filter, members, refused, retrying });
         }
         topics.sort_unstable_by(|a, b| a.topic.cmp(&b.topic));
-        let dead_letters = self.backlogs(OPERATOR, dead_letter_topics.iter().flat_map(queues_of)).await?;
+        let dead_letters =
+            self.backlogs(OPERATOR, dead_letter_topics.iter().flat_map(Topic::queue_ids)).await?;
         let dead_letters = dead_letters.iter().map(|backlog| backlog.unfinished).sum();
         Ok(GroupStatus { name, settings: group.settings.clone(), topics, queues, dead_letters })
+    }
+
+    pub fn group_settings(&self, name: &Name) -> Result<GroupSettings> {
+        Ok(self.group(name)?.settings.clone())
+    }
+
+    pub fn has_group(&self, name: &Name) -> bool {
+        self.state.borrow().catalog().group(name).is_ok()
+    }
+
+    /// Each topic that the group has read, and the filter by which it skips messages there.
+    pub fn group_topics(&self, name: &Name) -> Result<Vec<(Name, Filter)>> {
+        Ok(self.group(name)?.topics.iter().map(|it| (it.topic.clone(), it.filter.clone())).collect())
     }
 
     pub(super) fn group(&self, name: &Name) -> Result<Rc<Group>> {
@@ -166,7 +179,7 @@ impl Shard {
         group: GroupId,
         topic: &Topic,
     ) -> Result<Vec<Option<QueueOffset>>> {
-        self.of_each_queue(queues_of(topic), async move |owner, queue| {
+        self.of_each_queue(topic.queue_ids(), async move |owner, queue| {
             Ok(owner.state.borrow().place(group, queue))
         })
         .await
@@ -182,7 +195,7 @@ impl Shard {
     }
 
     /// Makes every move that is not refused, and waits for their commit.
-    async fn move_group(
+    pub(super) async fn move_group(
         self: &Rc<Self>,
         group: GroupId,
         moves: impl IntoIterator<Item = (QueueId, (u64, Move))>,

@@ -1,7 +1,7 @@
 //! Leasing messages, and settling them.
 
-use super::Membership;
-use crate::broker::{Ask, Now, Pick, within};
+use super::{Membership, messages::check_readable};
+use crate::broker::{Ask, Now, POPPERS, Pick, within};
 use crate::engine::shard::{Supplied, Trigger, Visit, Want};
 use crate::engine::{Credit, Read, Shard};
 use crate::model::limits::{FETCH_BYTES_MAX, SETTLE_SPANS_MAX};
@@ -19,13 +19,72 @@ impl Shard {
     pub async fn lease(
         self: &Rc<Self>,
         membership: &Membership,
-        mut lease: Lease,
+        lease: Lease,
         reader: &Rc<Credit>,
     ) -> Result<Leased> {
-        let (Membership { key: (group, topic), member, mode, .. }, Lease { serial, .. }) =
-            (membership, lease);
-        let (group, topic, member) = (*group, *topic, *member);
-        if *mode != Mode::Lease || serial == 0 || lease.messages_max == 0 || lease.lease_ms == 0 {
+        let highest =
+            membership.serial.replace(membership.serial.get().map(|highest| highest.max(lease.serial)));
+        let may_be_repeat = highest.is_none_or(|highest| lease.serial <= highest);
+        let leased = self.lease_for((membership, membership.member), lease, may_be_repeat, reader).await?;
+        membership.serial.update(|highest| highest.max(Some(lease.serial)));
+        Ok(leased)
+    }
+
+    /// As [`Self::lease`], but the leases outlast the membership. Each that runs out is a failed attempt, and comes
+    /// back at once. They are settled with [`Self::ack_popped`] and [`Self::hide_popped`].
+    pub async fn pop(
+        self: &Rc<Self>,
+        membership: &Membership,
+        lease: Lease,
+        may_be_repeat: bool,
+        reader: &Rc<Credit>,
+    ) -> Result<Leased> {
+        self.lease_for((membership, POPPERS), lease, may_be_repeat, reader).await
+    }
+
+    pub async fn ack_popped(
+        self: &Rc<Self>,
+        group: &Name,
+        spans: impl IntoIterator<Item = Span>,
+    ) -> Result<Vec<bool>> {
+        self.settle(group, POPPERS, spans.into_iter().map(|span| (span, Verdict::Ack)).collect()).await
+    }
+
+    /// Has popped messages come back `lease_ms` from now, as an attempt if that `counts`. Returns whether it held.
+    pub async fn hide_popped(
+        self: &Rc<Self>,
+        group: &Name,
+        span: Span,
+        lease_ms: u32,
+        counts: bool,
+    ) -> Result<bool> {
+        let group = self.group(group)?.id;
+        let work = async move |owner: Rc<Self>| {
+            let group = owner.state.borrow().catalog().group_by_id(group)?.clone();
+            Ok(owner.decide(|state, log| {
+                let held = state.settle(
+                    (&group, POPPERS),
+                    (span, Verdict::Extend(lease_ms)),
+                    &mut Vec::new(),
+                    owner.now(),
+                    log,
+                );
+                held.then(|| state.count_lapse(group.id, span, counts)).is_some()
+            }))
+        };
+        self.ask(self.owner(span.queue), work).await
+    }
+
+    /// Leases to `member` what the membership may have. What an earlier try of the request leased is given back.
+    async fn lease_for(
+        self: &Rc<Self>,
+        (membership, member): (&Membership, MemberId),
+        mut lease: Lease,
+        may_be_repeat: bool,
+        reader: &Rc<Credit>,
+    ) -> Result<Leased> {
+        let ((group, topic), serial) = (membership.key, lease.serial);
+        if membership.mode != Mode::Lease || serial == 0 || lease.messages_max == 0 || lease.lease_ms == 0 {
             let message =
                 "a lease needs a member in lease mode, and a serial, a count and a time that are not 0";
             return Err(Error::new(ErrorCode::Invalid, message));
@@ -34,8 +93,7 @@ impl Shard {
             owner.decide(|state, _| state.undo_lease(group, topic, member, serial));
             Ok(())
         };
-        let highest = membership.serial.replace(membership.serial.get().map(|highest| highest.max(serial)));
-        if highest.is_none_or(|highest| serial <= highest) {
+        if may_be_repeat {
             self.on_every_shard(undo).await?;
         }
         lease.bytes_max = lease.bytes_max.min(FETCH_BYTES_MAX);
@@ -50,7 +108,7 @@ impl Shard {
             Ok(supplied)
         };
         let leased = self.poll_owners(lease.wait_ms, || self.want_of(membership), visit).await?;
-        membership.serial.update(|highest| highest.max(Some(serial)));
+
         if let Err(ended) = membership.check() {
             return self.on_every_shard(undo).await.and(Err(ended));
         }
@@ -60,14 +118,10 @@ impl Shard {
 
     /// What the member is after, if it may lease at all.
     fn want_of(&self, membership: &Membership) -> Result<Want> {
-        membership.check()?;
+        self.check_member(membership)?;
         let (state, (group, topic)) = (self.state.borrow(), membership.key);
-        let (known, name) = (state.catalog().group_by_id(group)?, &state.catalog().topic_by_id(topic)?.name);
-        if let Some(filter) = known.filter(name).filter(|filter| **filter != membership.filter) {
-            let message =
-                format!("a member with the filter `{filter}` has taken over from `{}`", membership.filter);
-            return Err(Error::new(ErrorCode::Conflict, message));
-        }
+        let known = state.catalog().group_by_id(group)?;
+        check_readable(state.catalog().topic_by_id(topic)?)?;
         // A failure cannot be refused, so past the producers' limit it is leases that stop.
         if self.common.scheduled.load(Relaxed) > self.common.sizes.parked / 8 * 9 {
             return Err(Error::new(ErrorCode::Full, "the broker holds as many retries as --memory allows"));
@@ -104,11 +158,14 @@ impl Shard {
                 Read { offsets: picked.offsets.clone(), filter: picked.filter.clone(), ..room.clone() };
             let fetched = match self.read_cached(*queue, &read)? {
                 Some(fetched) => fetched,
-                // Only before anything is leased, or a later request's messages could overtake these.
-                None if leased.batches.is_empty() => {
-                    let fetched = self.read_pick(&ask, &picked, read).await?;
+                // Only this queue is kept from others meanwhile, whose messages could overtake these.
+                None if leased.batches.iter().all(|batch| batch.queue == *queue) => {
+                    let fetched = self.read_pick(&ask, &picked, read).await;
                     now = self.now();
-                    fetched
+                    if fetched.is_err() && !leased.batches.is_empty() {
+                        break;
+                    }
+                    fetched?
                 }
                 None => break,
             };

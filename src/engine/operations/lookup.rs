@@ -1,16 +1,18 @@
 //! Finding messages by id, key or offset, and following each through its retries.
 
+use super::Located;
 use crate::broker::{OPERATOR, budget, check_queue};
 use crate::engine::Shard;
 use crate::engine::shard::unreadable;
 use crate::model::limits::{FETCH_BYTES_MAX, LISTING_MAX};
 use crate::model::{
     Batch, BatchBuilder, Found, FoundPlace, GroupId, GroupStanding, Lookup, MessageId, MessageView, Origin,
-    QueueId, Result, Standing, Timestamp, TopicId,
+    QueueId, Result, Standing, StoredBatch, Timestamp, TopicId,
 };
 use crate::store::fact::{Fact, Group, id_hash, key_hash};
 use crate::store::index::{Extent, RunId, Target};
 use crate::store::{log::Loaded, record::Spot};
+use std::ops::{Bound, RangeBounds};
 use std::{cmp::Reverse, collections::HashSet, rc::Rc};
 
 /// How many of a hash's records are read at once.
@@ -23,6 +25,8 @@ enum Query {
     Offset(u64),
     /// The retries and dead letters of the message with this id, which lie after this position.
     Failures(MessageId, u64),
+    /// Those that match in the queues of one topic, retries and dead letters too, and were stored in this time.
+    Stored(TopicId, Lookup, (Bound<Timestamp>, Bound<Timestamp>)),
 }
 
 /// A message in one record.
@@ -56,12 +60,20 @@ impl Hits {
         self.found.len() >= self.count_max || self.bytes >= FETCH_BYTES_MAX as usize
     }
 
-    fn wants(&self, queue: QueueId, place: FoundPlace, message: &MessageView) -> bool {
+    fn wants(&self, queue: QueueId, place: FoundPlace, stored_at: Timestamp, message: &MessageView) -> bool {
         let is_stored = matches!(place, FoundPlace::Stored { .. });
         let is_new = || is_stored || place != FoundPlace::Dropped || !self.ids.contains(&(queue, message.id));
         match &self.query {
             Query::Id(id) => message.id == *id && message.origin().is_none() && is_new(),
             Query::Key(topic, key) => queue.topic == *topic && message.keys().any(|it| it == key) && is_new(),
+            Query::Stored(topic, lookup, during) => {
+                let matches = match lookup {
+                    Lookup::Id(id) => message.id == *id,
+                    Lookup::Key { key, .. } => message.keys().any(|it| it == key),
+                    Lookup::Offset { .. } => false,
+                };
+                matches && is_stored && queue.topic == *topic && during.contains(&stored_at)
+            }
             Query::Offset(offset) => place == FoundPlace::Stored { offset: *offset },
             Query::Failures(id, _) => {
                 message.id == *id && message.origin().is_some() && place != FoundPlace::Dropped
@@ -109,6 +121,34 @@ impl Shard {
             found.push(Found { topic, queue: queue.index, place, stored_at, message, groups });
         }
         Ok(found)
+    }
+
+    /// The newest messages in the topic's queues that have an id or a key and were stored `during`, newest first.
+    pub async fn find_in(
+        self: &Rc<Self>,
+        topic: TopicId,
+        lookup: Lookup,
+        during: impl RangeBounds<Timestamp>,
+        count_max: u32,
+    ) -> Result<Vec<Located>> {
+        let hash = match &lookup {
+            Lookup::Id(id) => id_hash(*id),
+            Lookup::Key { key, .. } => key_hash(key),
+            Lookup::Offset { .. } => return Ok(Vec::new()),
+        };
+        let query =
+            Query::Stored(topic, lookup, (during.start_bound().cloned(), during.end_bound().cloned()));
+        let (hits, mut fits) = (
+            self.search_all(query, hash, count_max.clamp(1, LISTING_MAX) as usize).await?,
+            budget(FETCH_BYTES_MAX as usize),
+        );
+        let located =
+            hits.into_iter().filter_map(|Hit { position, queue, place, stored_at, message, .. }| {
+                let FoundPlace::Stored { offset } = place else { return None };
+                let stored = StoredBatch { first_offset: offset, position, stored_at, messages: message };
+                fits(stored.messages.bytes().len()).then_some(Located { queue, stored, is_parked: false })
+            });
+        Ok(located.collect())
     }
 
     async fn search_all(self: &Rc<Self>, query: Query, hash: u32, count_max: usize) -> Result<Vec<Hit>> {
@@ -169,7 +209,7 @@ impl Shard {
                 Fact::Messages(stamp) => FoundPlace::Stored { offset: stamp.first_offset + number },
                 _ => state.parked_place(position),
             };
-            if !hits.is_full() && hits.wants(queue, place, &view) {
+            if !hits.is_full() && hits.wants(queue, place, stored_at, &view) {
                 let (origin, mut copy) = (view.origin(), BatchBuilder::default());
                 if !matches!(hits.query, Query::Failures(..)) {
                     copy.push_copy(&view, origin.as_ref());
@@ -177,7 +217,7 @@ impl Shard {
                 hits.bytes += copy.encoded_len();
                 hits.ids.insert((queue, view.id));
                 hits.found.push(Hit {
-                    position,
+                    position: position + number,
                     queue,
                     place,
                     stored_at,

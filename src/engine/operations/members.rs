@@ -51,19 +51,36 @@ impl Membership {
 }
 
 impl Shard {
-    /// Creates the group if need be, and makes `joiner` a member of it for `topic`.
+    /// As [`Self::enrol`], and places the group at the joiner's start if it has never read the topic.
     pub async fn join(
         self: &Rc<Self>,
         name: Name,
         topic: &Topic,
         joiner: Joiner,
     ) -> Result<(Membership, Subscription)> {
-        let Joiner { member, mode, start, ref filter, .. } = joiner;
+        let Joiner { mode, start, .. } = joiner;
+        let mut membership = self.enrol(&name, topic, joiner).await?;
+        let subscription = match mode {
+            Mode::Broadcast => self.broadcast_starts(membership.key, topic, start).await,
+            _ => self.subscribe(name, topic, start).await,
+        };
+        match subscription {
+            Ok(subscription) => {
+                membership.starts.extend(subscription.offsets.iter().filter(|_| mode == Mode::Broadcast));
+                Ok((membership, subscription))
+            }
+            Err(error) => self.leave(&membership, true).await.and(Err(error)),
+        }
+    }
+
+    /// Creates the group if need be, and makes `joiner` a member of it for `topic`.
+    pub async fn enrol(self: &Rc<Self>, name: &Name, topic: &Topic, joiner: Joiner) -> Result<Membership> {
+        let Joiner { member, mode, ref filter, .. } = joiner;
         if member == MemberId(0) {
             return Err(Error::new(ErrorCode::Invalid, "a member's id must not be 0"));
         }
         self.configure_group(name.clone(), true, Vec::new()).await?;
-        let (key, filter, now) = ((self.group(&name)?.id, topic.id), filter.clone(), self.now().steady);
+        let (key, filter, now) = ((self.group(name)?.id, topic.id), filter.clone(), self.now().steady);
         let token = self.change_with_rosters(move |catalog, rosters| {
             let (group, topic) = (catalog.group_by_id(key.0)?, catalog.topic_by_id(key.1)?);
             let setting = match mode {
@@ -86,7 +103,7 @@ impl Shard {
         });
         let (token, has_ended, serial) = (token.await?, Rc::default(), None.into());
         let record_bytes_max = FETCH_BYTES_MAX.into();
-        let mut membership = Membership {
+        Ok(Membership {
             key,
             member,
             mode,
@@ -96,18 +113,32 @@ impl Shard {
             has_ended,
             serial,
             record_bytes_max,
-        };
-        let subscription = match mode {
-            Mode::Broadcast => self.broadcast_starts(key, topic, start).await,
-            _ => self.subscribe(name, topic, start).await,
-        };
-        match subscription {
-            Ok(subscription) => {
-                membership.starts.extend(subscription.offsets.iter().filter(|_| mode == Mode::Broadcast));
-                Ok((membership, subscription))
+        })
+    }
+
+    /// Refuses a member whose filter a wider one has replaced, or whose group or topic has been deleted.
+    pub fn check_member(&self, membership: &Membership) -> Result<()> {
+        membership.check()?;
+        let (state, (group, topic)) = (self.state.borrow(), membership.key);
+        let (known, name) = (state.catalog().group_by_id(group)?, &state.catalog().topic_by_id(topic)?.name);
+        match known
+            .filter(name)
+            .filter(|filter| membership.mode != Mode::Broadcast && **filter != membership.filter)
+        {
+            Some(filter) => {
+                let message = format!(
+                    "a member with the filter `{filter}` has taken over from `{}`",
+                    membership.filter
+                );
+                Err(Error::new(ErrorCode::Conflict, message))
             }
-            Err(error) => self.leave(&membership, true).await.and(Err(error)),
+            None => Ok(()),
         }
+    }
+
+    /// Whether `topic` carries the group's own retries or dead letters, which no member of it can join.
+    pub fn is_own_topic(&self, group: &Name, topic: &Name) -> Result<bool> {
+        Ok(self.group(group)?.is_own_topic(topic))
     }
 
     async fn broadcast_starts(
@@ -156,8 +187,11 @@ impl Shard {
         wait_ms: u32,
     ) -> Result<Assignment> {
         let Membership { key, member, mode, .. } = *membership;
-        if mode == Mode::Lease {
-            return Err(Error::new(ErrorCode::Invalid, "a member that leases has no assignment"));
+        if matches!(mode, Mode::Lease | Mode::Pull) {
+            return Err(Error::new(
+                ErrorCode::Invalid,
+                "only offset and broadcast members have an assignment",
+            ));
         }
         let work = async move |shard: Rc<Self>| {
             shard.state.borrow_mut().rosters.heartbeat(key, member, generation, &held, shard.now().steady);

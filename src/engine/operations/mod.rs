@@ -6,20 +6,35 @@ mod leases;
 mod lookup;
 mod members;
 mod messages;
+mod positions;
+mod pulls;
 mod topics;
 mod transactions;
 
 pub use members::Membership;
+pub use messages::Stored;
+pub use positions::{Located, SendBack};
+pub use pulls::{Pulled, Resume};
 
-use super::Shard;
+use super::{Config, Shard};
 use crate::broker::{Catalog, Rosters, SETTINGS_SHARD};
-use crate::model::{BrokerStatus, Error, ParkedCounts, QueueId, Result, Topic};
+use crate::model::{BrokerStatus, Error, ParkedCounts, QueueId, Result, Timestamp};
 use crate::store::fact::Setting;
 use futures_util::future::try_join_all;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
 impl Shard {
+    /// The broker's settings.
+    pub fn config(&self) -> &Config {
+        &self.common.config
+    }
+
+    /// The time by the broker's wall clock.
+    pub fn time(&self) -> Timestamp {
+        self.now().wall
+    }
+
     pub async fn status(self: &Rc<Self>) -> Result<BrokerStatus> {
         let counts = self.on_every_shard(async |shard| Ok(shard.state.borrow().parked_counts())).await?;
         let sum = |mut all: ParkedCounts, one: ParkedCounts| {
@@ -105,9 +120,4 @@ impl Shard {
         };
         self.on_owners(queues.into_iter().map(|queue| (queue, ())), look_at_all).await
     }
-}
-
-fn queues_of(topic: &Topic) -> impl Iterator<Item = QueueId> + use<> {
-    let Topic { id, queues, .. } = *topic;
-    (0..queues).map(move |index| QueueId { topic: id, index })
 }

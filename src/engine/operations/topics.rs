@@ -1,6 +1,5 @@
 //! Creating, listing, growing and deleting topics.
 
-use super::queues_of;
 use crate::engine::Shard;
 use crate::model::{Name, QueueRange, Result, Start, Topic, TopicChange, TopicId, TopicStatus};
 use crate::store::fact::Setting;
@@ -25,10 +24,42 @@ impl Shard {
         topics
     }
 
-    /// With `queues` 0, the topic gets the default: 8, or one for each shard if that is more.
+    #[inline]
+    pub fn queue_count(&self, name: &Name) -> Result<u32> {
+        Ok(self.state.borrow().catalog().topic(name)?.queues)
+    }
+
+    pub fn topic_by_id(&self, id: TopicId) -> Result<Topic> {
+        self.state.borrow().catalog().topic_by_id(id).cloned()
+    }
+
+    pub fn default_queues(&self) -> u32 {
+        self.config().default_queues.unwrap_or(QUEUES_DEFAULT.max(self.common.shards as u32))
+    }
+
+    /// Whether the broker takes sends at all.
+    pub fn is_writable(&self) -> bool {
+        self.state.borrow().catalog().is_writable()
+    }
+
+    pub async fn set_writable(self: &Rc<Self>, writable: bool) -> Result<()> {
+        self.change_settings(move |catalog| {
+            Ok((catalog.is_writable() != writable).then_some(Setting::Writable(writable)))
+        })
+        .await
+    }
+
+    /// Has `watcher` called with the name of each topic that is made, changed or deleted, before whoever asked
+    /// for that is answered. With no name, any may have changed.
+    pub fn watch_topics(&self, watcher: impl Fn(&Self, Option<&Name>) + 'static) {
+        watcher(self, None);
+        self.topic_watcher.replace(Some(Box::new(watcher)));
+    }
+
+    /// With `queues` 0, the topic gets the default.
     pub async fn create_topic(self: &Rc<Self>, name: Name, queues: u32, exist_ok: bool) -> Result<Topic> {
         if !exist_ok || self.topic(&name).is_err() {
-            let queues = if queues == 0 { QUEUES_DEFAULT.max(self.common.shards as u32) } else { queues };
+            let queues = if queues == 0 { self.default_queues() } else { queues };
             let name = name.clone();
             self.change_settings(move |catalog| catalog.create_topic(name, queues, exist_ok)).await?;
         }
@@ -57,6 +88,6 @@ impl Shard {
             let start = owner.offset_of(queue, Start::Beginning).await?;
             Ok(QueueRange { start, end: owner.offset_of(queue, Start::End).await? })
         };
-        Ok(TopicStatus { ranges: self.of_each_queue(queues_of(&topic), range).await?, topic })
+        Ok(TopicStatus { ranges: self.of_each_queue(topic.queue_ids(), range).await?, topic })
     }
 }

@@ -1,10 +1,10 @@
 //! Deciding transactions, cancelling timers, and asking producers about what is undecided.
 
 use crate::broker::budget;
-use crate::engine::shard::{Supplied, Trigger, Visit, Want};
+use crate::engine::shard::{FateAnswer, Supplied, Trigger, Visit, Want};
 use crate::engine::{Credit, Shard};
 use crate::model::limits::{FETCH_BYTES_MAX, LISTING_MAX};
-use crate::model::{Fate, Name, Result, Ticket, Transaction};
+use crate::model::{Error, ErrorCode, Fate, Name, Result, Ticket, Transaction};
 use crate::store::log::Loaded;
 use std::rc::Rc;
 
@@ -21,15 +21,40 @@ impl Shard {
     ) {
         self.call(
             self.owner(ticket.queue),
-            move |owner, answer| match owner
-                .decide(|state, log| state.resolve(ticket, deliver, log))
-                .transpose()
-            {
-                Some(known) => answer.send(owner, known),
-                None => owner.awaiting_fate.borrow_mut().entry(ticket.position).or_default().push(answer),
-            },
+            move |owner, answer| owner.decide_fate(ticket, deliver, answer),
             done,
         );
+    }
+
+    /// As [`Self::resolve`], if `ticket` is that of a transaction of these `producers`, or with none, of a timer.
+    pub fn resolve_own(
+        self: &Rc<Self>,
+        producers: Option<Name>,
+        ticket: Ticket,
+        deliver: bool,
+        done: impl FnOnce(Result<Fate>) + 'static,
+    ) {
+        let work = move |owner: &Rc<Self>, answer: FateAnswer| {
+            if owner.state.borrow().producers_of(ticket).is_none_or(|own| own == producers.as_ref()) {
+                return owner.decide_fate(ticket, deliver, answer);
+            }
+            let what = producers.map_or("a timer".into(), |group| format!("a transaction of group {group}"));
+            answer.send(
+                owner,
+                Err(Error::new(
+                    ErrorCode::Invalid,
+                    format!("what waits under ticket {ticket} is not {what}"),
+                )),
+            );
+        };
+        self.call(self.owner(ticket.queue), work, done);
+    }
+
+    fn decide_fate(&self, ticket: Ticket, deliver: bool, answer: FateAnswer) {
+        match self.decide(|state, log| state.resolve(ticket, deliver, log)).transpose() {
+            Some(known) => answer.send(self, known),
+            None => self.awaiting_fate.borrow_mut().entry(ticket.position).or_default().push(answer),
+        }
     }
 
     /// Takes transactions that are due for a check, for a producer that `is_there` to be asked.

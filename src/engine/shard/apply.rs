@@ -5,6 +5,7 @@ use crate::broker::{Changed, Sealed, Wanted};
 use crate::engine::links::{ToShard, ToWriter};
 use crate::store::Result;
 use crate::store::checkpoint::Checkpoint;
+use crate::store::fact::{Fact, Setting};
 use crate::store::index::{Generation, RunId};
 use crate::store::record::{Records, Spot};
 use futures_lite::FutureExt;
@@ -56,8 +57,18 @@ impl Shard {
 
     fn apply(&self, records: &Records) {
         let mut state = self.state.borrow_mut();
-        let version = state.catalog().version();
+        let (version, mut topics) = (state.catalog().version(), Vec::new());
         for (position, record) in records.iter() {
+            match &record.fact {
+                Fact::Setting(Setting::Topic(topic)) => topics.push(Some(topic.name.clone())),
+                Fact::Setting(Setting::TopicDeleted(id)) => {
+                    topics.extend(state.catalog().topic_by_id(*id).map(|it| Some(it.name.clone())))
+                }
+                Fact::Setting(Setting::Writable(_)) => topics.push(None),
+                // A waiting pull is from before it.
+                Fact::Reset { queue, .. } => self.held.release(&Awaited::Queue(*queue)),
+                _ => {}
+            }
             match state.apply(&record.fact, Spot { position, size: record.size() as u32 }) {
                 Changed::Nothing => {}
                 Changed::Queue(queue) => {
@@ -75,6 +86,11 @@ impl Shard {
             self.forget_supply(|_| true);
             self.unwatch(|_| true);
             self.held.release_if(|awaited| matches!(awaited, Awaited::Roster(_)));
+            drop(state);
+            self.topic_watcher
+                .borrow()
+                .iter()
+                .for_each(|watcher| topics.iter().for_each(|name| watcher(self, name.as_ref())));
         }
     }
 

@@ -19,7 +19,7 @@ use super::cores::Common;
 use super::links::{Job, ShardLinks, ToPeer, ToWriter};
 use super::local::{Credit, Outbox, Signal};
 use crate::broker::{Now, State};
-use crate::model::{Fate, Result, Timestamp};
+use crate::model::{Fate, Name, Result, Timestamp};
 use crate::store::StoreError;
 use crate::store::index::Archive;
 use crate::store::log::{LogReader, Segment};
@@ -46,7 +46,8 @@ enum Phase {
     Halted,
 }
 
-type FateAnswer = calls::Answer<Result<Fate>>;
+type TopicWatcher = Box<dyn Fn(&Shard, Option<&Name>)>;
+pub(super) type FateAnswer = calls::Answer<Result<Fate>>;
 
 /// One shard. Protocols call the operations on it, whichever shard owns the queue.
 pub struct Shard {
@@ -56,6 +57,7 @@ pub struct Shard {
     phase: Cell<Phase>,
     phase_changed: Signal,
     catalog_changed: Signal,
+    pub(super) topic_watcher: RefCell<Option<TopicWatcher>>,
 
     to_writer: Outbox<ToWriter>,
     pending: submit::Pending,
@@ -71,7 +73,7 @@ pub struct Shard {
     chores: Signal,
     alarm: Cell<Option<Timestamp>>,
 
-    log: LogReader,
+    pub(super) log: LogReader,
     pub(super) archive: Rc<Archive>,
     /// The segment that the queues' recent entries are in.
     segment: Cell<Segment>,
@@ -104,6 +106,7 @@ impl Shard {
             phase: Phase::Replaying.into(),
             phase_changed: Signal::default(),
             catalog_changed: Signal::default(),
+            topic_watcher: RefCell::default(),
             to_writer: Outbox::new(),
             pending: submit::Pending::default(),
             to_peers: (0..common.shards).map(|_| Outbox::new()).collect(),
@@ -183,7 +186,8 @@ impl Shard {
         }
     }
 
-    fn catalog_version(&self) -> u64 {
+    /// Rises with every change of a topic or a group.
+    pub fn catalog_version(&self) -> u64 {
         self.state.borrow().catalog().version()
     }
 }

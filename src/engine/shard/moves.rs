@@ -110,7 +110,7 @@ impl Shard {
     }
 
     /// Makes a decision, after adding to the catalog whatever it says that it needs.
-    async fn providing(
+    pub(in crate::engine) async fn providing(
         self: &Rc<Self>,
         mut decide: impl FnMut(&mut State, Now, Log) -> Result<(), Need>,
     ) -> Result<()> {

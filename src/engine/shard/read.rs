@@ -38,7 +38,9 @@ impl Shard {
             let ahead = shard.locate(queue, Target::Offset(read.offsets.start), read.ahead()).await?;
             let (entries, spots) = (read.looks_at(&ahead), Vec::from_iter(read.spots(&ahead)));
             let records = match (spots.first(), read.spots(entries).count()) {
-                (Some(first), wanted @ 1..) => shard.log.read(shard.segment_of(*first), &spots, wanted).await,
+                (Some(first), wanted @ 1..) => {
+                    shard.log.read(shard.segment_of(first.position), &spots, wanted).await
+                }
                 _ => Ok(Vec::new()),
             };
             shard.fetched(queue, &read, entries, records.map_err(unreadable)?)
@@ -66,7 +68,7 @@ impl Shard {
         let (sorted, mut records) =
             (Vec::from_iter(order.iter().map(|at| spots[*at])), Vec::with_capacity(spots.len()));
         while let rest @ [first, ..] = &sorted[records.len()..] {
-            match self.log.read(self.segment_of(*first), rest, rest.len()).await {
+            match self.log.read(self.segment_of(first.position), rest, rest.len()).await {
                 Ok(read) => records.extend(read.into_iter().map(Ok)),
                 Err(cause) => records.push(Err(unreadable(cause))),
             }
@@ -103,8 +105,8 @@ impl Shard {
         self.archive.find(queue, target, extent, generations).await.map_err(unreadable)
     }
 
-    fn segment_of(&self, spot: Spot) -> Segment {
-        self.archive.segment_of(spot.position).unwrap_or(self.segment.get())
+    pub(in crate::engine) fn segment_of(&self, position: u64) -> Segment {
+        self.archive.segment_of(position).unwrap_or(self.segment.get())
     }
 
     /// Cuts whole records down to what was asked for. `records` are those of the first of `entries` that
@@ -126,7 +128,11 @@ impl Shard {
             }
             let Some(record) = records.next() else { break };
             let wrong = || {
-                self.segment_of(entry.spot()).corrupt(&*self.common.disk, entry.position, Damage::WrongRecord)
+                self.segment_of(entry.position).corrupt(
+                    &*self.common.disk,
+                    entry.position,
+                    Damage::WrongRecord,
+                )
             };
             if !selection.take(
                 record

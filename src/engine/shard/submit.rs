@@ -32,14 +32,27 @@ impl Pending {
 impl Shard {
     /// Lets one request `decide` on the state and log facts, which then commit together or not at all.
     pub(in crate::engine) fn decide<T>(&self, decide: impl FnOnce(&mut State, Log) -> T) -> T {
-        let decided = self.decide_quietly(decide);
+        self.decide_for(true, decide)
+    }
+
+    /// As [`Self::decide`]. Unless the request `is_awaited`, the writer is in no hurry to commit it.
+    pub(in crate::engine) fn decide_for<T>(
+        &self,
+        is_awaited: bool,
+        decide: impl FnOnce(&mut State, Log) -> T,
+    ) -> T {
+        let decided = self.decide_quietly(is_awaited, decide);
         self.follow_up();
         decided
     }
 
-    /// As [`Self::decide`], for a decision that leaves no news.
+    /// As [`Self::decide_for`], for a decision that leaves no news.
     #[inline]
-    pub(in crate::engine) fn decide_quietly<T>(&self, decide: impl FnOnce(&mut State, Log) -> T) -> T {
+    pub(in crate::engine) fn decide_quietly<T>(
+        &self,
+        is_awaited: bool,
+        decide: impl FnOnce(&mut State, Log) -> T,
+    ) -> T {
         let shared_up_to =
             if self.common.config.flush == FlushMode::PerRequest { 0 } else { self.common.sizes.submission };
         self.to_writer.edit(|mail| {
@@ -52,7 +65,7 @@ impl Shard {
                     self.pending.submitted.update(|count| count + 1);
                 }
                 let Some(ToWriter::Submit(open)) = mail.last_mut() else { unreachable!("one was just made") };
-                open.requests += usize::from(std::mem::take(&mut first));
+                open.requests += usize::from(std::mem::take(&mut first) && is_awaited);
                 let (range, audience) =
                     (open.records.push(fact, body), Audience::of(fact, self.common.shards));
                 self.pending.last_record_at.set(range.start);
@@ -75,10 +88,23 @@ impl Shard {
         waiters.borrow_mut().push_back((submitted.get(), Box::new(then)));
     }
 
-    /// Runs `then` with the position of the record just logged, once that is committed and applied.
-    pub(in crate::engine) fn with_last_position(&self, then: impl FnOnce(&Self, u64) + 'static) {
-        let at = self.pending.last_record_at.get() as u64;
-        self.after_commit(move |shard| then(shard, shard.pending.position.get() + at));
+    /// Where the record just logged lies in its submission.
+    #[inline]
+    pub(in crate::engine) fn last_record_at(&self) -> u64 {
+        self.pending.last_record_at.get() as u64
+    }
+
+    /// For [`Self::after_commit`]: the position of the submission that has just been committed.
+    #[inline]
+    pub(in crate::engine) fn submission_position(&self) -> u64 {
+        self.pending.position.get()
+    }
+
+    /// The position of the record just logged, once that is committed and applied.
+    pub(in crate::engine) async fn committed_position(&self) -> Result<u64> {
+        let (at, (sender, receiver)) = (self.last_record_at(), oneshot::channel());
+        self.after_commit(move |shard| _ = sender.send(shard.submission_position() + at));
+        receiver.await.map_err(abandoned)
     }
 
     /// Waits as [`Self::after_commit`] does.

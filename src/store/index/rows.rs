@@ -3,7 +3,7 @@
 use super::Entry;
 use crate::model::codec::{Decode, Encode, encoded};
 use crate::model::{QueueId, Timestamp};
-use crate::store::fact::{Fact, Once, Wait};
+use crate::store::fact::{Contents, Fact, Once, Parking, Wait};
 use crate::store::record::Spot;
 
 pub const KINDS: [&str; 4] = [QueueRow::KIND, KeyRow::KIND, ParkedRow::KIND, OnceRow::KIND];
@@ -95,11 +95,16 @@ impl Row for ParkedRow {
     const KIND: &str = "parked";
     const BYTES: usize = 33;
 
-    fn index(fact: &Fact, Spot { position, size }: Spot, rows: &mut Vec<Self>) {
+    fn index(fact: &Fact, spot: Spot, rows: &mut Vec<Self>) {
         if let Fact::Parked(parking) = fact {
-            let (queue, count) = (parking.contents.queue, parking.contents.count);
-            rows.push(Self { position, size, queue, count, due: parking.due.wall, wait: parking.wait });
+            rows.push(Self::new(parking, spot));
         }
+    }
+}
+
+impl ParkedRow {
+    pub fn new(Parking { contents, due, wait, .. }: &Parking, Spot { position, size }: Spot) -> Self {
+        Self { position, size, queue: contents.queue, count: contents.count, due: due.wall, wait: *wait }
     }
 }
 
@@ -108,8 +113,13 @@ impl Row for OnceRow {
     const BYTES: usize = 32;
 
     fn index(fact: &Fact, _: Spot, rows: &mut Vec<Self>) {
-        rows.extend(
-            fact.contents().and_then(|contents| Some(Self { queue: contents.queue, once: contents.once? })),
-        );
+        rows.extend(fact.contents().and_then(Self::of));
+    }
+}
+
+impl OnceRow {
+    #[inline]
+    pub fn of(contents: &Contents) -> Option<Self> {
+        Some(Self { queue: contents.queue, once: contents.once? })
     }
 }

@@ -4,7 +4,7 @@ use super::Segment;
 use crate::model::{Batch, QueueId, StoredBatch};
 use crate::store::disk::{Access, BLOCK_BYTES, Disk, File, round_up};
 use crate::store::fact::{Fact, Stamp};
-use crate::store::record::{Record, Records, Spot};
+use crate::store::record::{MESSAGES_MAX, Record, Records, Spot};
 use crate::store::{Damage, Result};
 use bytes::Bytes;
 use futures_util::future::try_join_all;
@@ -98,14 +98,50 @@ impl LogReader {
         Ok(records)
     }
 
-    async fn load(&self, segment: Segment, spots: &[Spot]) -> Result<Vec<(u64, Bytes)>> {
+    /// Where the record with the message at `position` may be, nearest first. The position need not be sound.
+    pub async fn spots_that_may_number(&self, segment: Segment, position: u64) -> Result<Vec<Spot>> {
+        if !(segment.first_frame()..segment.end()).contains(&position) {
+            return Ok(Vec::new());
+        }
+        let start = position - MESSAGES_MAX;
+        let bytes =
+            self.read_unkept(segment, start..segment.end().min(position + BLOCK_BYTES as u64)).await?;
+        let spots = (start..=position).rev().filter_map(|at| {
+            let size = Record::apparent_size(bytes.get((at - start) as usize..)?, position - at)?;
+            (at + u64::from(size) <= segment.end()).then_some(Spot { position: at, size })
+        });
+        Ok(spots.collect())
+    }
+
+    /// The record at `spot`, if there is a whole one.
+    pub async fn read_doubted(&self, segment: Segment, spot: Spot) -> Result<Option<Loaded>> {
+        let bytes = self.read_unkept(segment, spot.position..spot.position + u64::from(spot.size)).await?;
+        Ok(Record::parse(&bytes)
+            .ok()
+            .filter(|record| record.verify().is_ok())
+            .map(|record| Loaded::new(&bytes, record)))
+    }
+
+    /// Past the caches, which must never hold a part of the log that is yet to be written.
+    async fn read_unkept(&self, segment: Segment, range: Range<u64>) -> Result<Bytes> {
+        let (skipped, length) = (range.start as usize % BLOCK_BYTES, (range.end - range.start) as usize);
+        let start = range.start - segment.base - skipped as u64;
+        let bytes = self.file(segment).await?.read(start, round_up(skipped + length)).await?;
+        Ok(bytes.slice(skipped.min(bytes.len())..bytes.len().min(skipped + length)))
+    }
+
+    async fn file(&self, segment: Segment) -> Result<Rc<dyn File>> {
         let open = self.files.borrow_mut().get(&segment.base).cloned();
         let file = match open {
             Some(file) => file,
             None => self.disk.open(&segment.name(), Access::Read).await?,
         };
         self.files.borrow_mut().insert(segment.base, file.clone());
-        let spans = plan(spots);
+        Ok(file)
+    }
+
+    async fn load(&self, segment: Segment, spots: &[Spot]) -> Result<Vec<(u64, Bytes)>> {
+        let (file, spans) = (self.file(segment).await?, plan(spots));
         let reads = spans
             .iter()
             .map(|span| file.read(span.start - segment.base, round_up((span.end - span.start) as usize)));

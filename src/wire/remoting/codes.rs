@@ -91,6 +91,7 @@ pub mod reply {
     pub const QUERY_NOT_FOUND: i32 = 22;
     pub const SUBSCRIPTION_PARSE_FAILED: i32 = 23;
     pub const SUBSCRIPTION_NOT_EXIST: i32 = 24;
+    pub const SUBSCRIPTION_NOT_LATEST: i32 = 25;
     pub const SUBSCRIPTION_GROUP_NOT_EXIST: i32 = 26;
     pub const CONSUMER_NOT_ONLINE: i32 = 206;
     pub const NO_MESSAGE: i32 = 208;

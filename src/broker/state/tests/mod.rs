@@ -352,6 +352,7 @@ impl Rig {
         let rules = Rules {
             delay_levels_ms: LEVEL_SECONDS.map(|seconds| seconds * 1000).into(),
             retry_wait_ms: None,
+            timer_ms_max: crate::model::limits::WAIT_MS_MAX,
             transaction_timeout_ms: 6000,
             check_interval_ms: 60_000,
             checks_max: 15,

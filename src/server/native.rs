@@ -1,12 +1,15 @@
-//! Translating native requests into the broker's operations.
+//! The native protocol: translating its requests into the broker's operations.
 
-use crate::engine::{Membership, Read, Shard};
-use crate::model::limits::{CONNECTION_FETCHES_MAX, CONNECTION_MEMBERS_MAX};
+use super::connection::{Protocol, spawn};
+use super::replies::Replies;
+use crate::engine::{Membership, Read, Shard, Stored};
+use crate::model::codec::Sink;
+use crate::model::limits::{CONNECTION_FETCHES_MAX, CONNECTION_MEMBERS_MAX, REQUEST_BYTES_MAX};
 use crate::model::{Error, ErrorCode, Joiner, MemberId, Name, Result, Subscription, Topic};
-use crate::server::replies::Replies;
 use crate::wire::{self, Fetch, Reply, Request, TopicRef};
 use bytes::Bytes;
 use foldhash::HashMap;
+use futures_lite::future::BoxedLocal;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
@@ -22,20 +25,26 @@ pub struct Session {
     is_closed: Cell<bool>,
 }
 
-impl Session {
-    pub fn new(shard: Rc<Shard>, replies: Rc<Replies>) -> Rc<Self> {
-        Rc::new(Self { shard, replies, members: RefCell::default(), is_closed: false.into() })
+impl Protocol for Session {
+    #[inline]
+    fn frame_len(bytes: &[u8]) -> Result<Option<usize>> {
+        wire::frame_len(bytes, REQUEST_BYTES_MAX)
     }
 
-    /// Starts one request. Its reply is queued whenever it is ready.
     #[inline]
-    pub fn handle(self: &Rc<Self>, frame: &Bytes) {
+    fn handle(self: &Rc<Self>, frame: &Bytes) -> Result<Option<BoxedLocal<()>>> {
         let (id, request) = wire::read_frame(frame);
         match request {
             Err(error) => self.refuse(id, error),
             Ok(_) if self.shard.is_stopping() => self.refuse(id, Shard::refusal_when_stopping()),
             Ok(Request::Send { topic, queue, sequence, when, batch }) => {
-                self.shard.send((&topic, queue), sequence, when, batch, self.promise(id, Reply::Appended));
+                self.shard.send(
+                    (&topic, queue),
+                    sequence,
+                    when,
+                    batch,
+                    self.promise(id, |stored: Stored| Reply::Appended(stored.appended)),
+                );
             }
             Ok(Request::Resolve { ticket, deliver }) => {
                 let (memory, answer) =
@@ -50,6 +59,26 @@ impl Session {
                 None => self.start(id, request, frame.len()),
             },
         }
+        Ok(None)
+    }
+
+    fn explain(&self, error: Error) {
+        self.refuse(0, error);
+    }
+
+    fn close(self: &Rc<Self>) {
+        self.end_memberships();
+    }
+}
+
+impl Session {
+    /// Answers a client's `greeting`, and starts a session unless the client cannot use one.
+    pub fn greet(shard: &Rc<Shard>, replies: &Rc<Replies>, greeting: &[u8]) -> Option<Rc<Self>> {
+        replies.push(|out| out.put(&wire::greeting()));
+        // A newer client may go on in this version, which it can read from the greeting.
+        wire::parse_greeting(*greeting.first_chunk()?).ok().filter(|version| *version >= wire::VERSION)?;
+        let (shard, replies) = (shard.clone(), replies.clone());
+        Some(Rc::new(Self { shard, replies, members: RefCell::default(), is_closed: false.into() }))
     }
 
     /// Notes that request `id` is owed a reply, and returns what sends it.
@@ -99,8 +128,7 @@ impl Session {
         self.replies.push(|out| out.push_frame(id, &Reply::Error(error)));
     }
 
-    /// Ends the connection's memberships.
-    pub fn close(&self) {
+    fn end_memberships(&self) {
         self.is_closed.set(true);
         self.members.take().into_values().for_each(|membership| self.abandon(membership));
     }
@@ -167,7 +195,7 @@ impl Session {
         earlier.and_then(|earlier| membership.renew(earlier)).into_iter().for_each(|left| self.abandon(left));
         self.members.borrow_mut().insert(member, membership.into());
         if self.is_closed.get() {
-            self.close();
+            self.end_memberships();
         }
         Ok(subscription)
     }
@@ -263,8 +291,4 @@ fn is_listing(request: &Request) -> bool {
             | ListTransactions { .. }
             | Find { .. }
     )
-}
-
-fn spawn(task: impl Future<Output = ()> + 'static) {
-    glommio::spawn_local(task).detach();
 }

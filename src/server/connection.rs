@@ -1,0 +1,130 @@
+//! One connection, from its first byte to its close, whichever protocol it speaks.
+
+use super::inbound::{Arena, Ended, Inbound};
+use super::replies::Replies;
+use super::{native, remoting};
+use crate::engine::{Shard, timeout};
+use crate::model::{Error, Result};
+use crate::wire::{self, GREETING_BYTES};
+use bytes::Bytes;
+use futures_lite::FutureExt;
+use futures_lite::future::BoxedLocal;
+use glommio::io::PollableFd;
+use socket2::Socket;
+use std::{convert::Infallible, io, net::Shutdown, rc::Rc, time::Duration};
+
+/// How long a stopping broker waits for a connection to take its replies.
+const DRAIN_MAX: Duration = Duration::from_secs(10);
+const LINGER_MAX: Duration = Duration::from_millis(250);
+
+/// One connection's requests.
+pub trait Protocol {
+    /// The whole size of the frame that `bytes` start with, once they tell it.
+    fn frame_len(bytes: &[u8]) -> Result<Option<usize>>;
+
+    /// Starts one request. What it returns must end before the next is started. An error ends the connection.
+    fn handle(self: &Rc<Self>, frame: &Bytes) -> Result<Option<BoxedLocal<()>>>;
+
+    /// Tells the other side why the connection ends, if the protocol can.
+    fn explain(&self, _: Error) {}
+
+    /// Ends whatever lasts as long as the connection.
+    fn close(self: &Rc<Self>);
+}
+
+/// Closes its protocol however the connection ends.
+struct Open<P: Protocol>(Rc<P>);
+
+impl<P: Protocol> Drop for Open<P> {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+/// Every port takes the native protocol, so that any address in a route will do. With `office`, it takes Remoting.
+pub async fn serve(
+    shard: Rc<Shard>,
+    socket: PollableFd<Socket>,
+    arena: Rc<Arena>,
+    office: Option<Rc<remoting::Office>>,
+) {
+    let replies = Replies::new(&shard);
+    let read = async {
+        let mut inbound = Inbound::new(&shard, &socket, &arena);
+        // As the start of a Remoting frame's length, the greeting's first byte would be far too large.
+        let is_native = |bytes: &[u8]| office.is_none() || bytes[0] == wire::greeting()[0];
+        let measure = |bytes: &[u8]| match bytes {
+            [] => Ok(None),
+            _ if is_native(bytes) => Ok(Some(GREETING_BYTES)),
+            _ => remoting::Session::frame_len(bytes),
+        };
+        let peer = socket.get_ref().peer_addr().ok().and_then(|peer| peer.as_socket());
+        match (inbound.next(measure).await, office.as_ref().zip(peer)) {
+            (Ok(first), _) if is_native(&first) => match native::Session::greet(&shard, &replies, &first) {
+                Some(session) => converse(session, None, inbound, &replies).await,
+                None => replies.settled().await,
+            },
+            (Ok(first), Some((office, peer))) => {
+                converse(remoting::Session::new(office, &replies, peer), Some(first), inbound, &replies)
+                    .await;
+            }
+            _ => {}
+        }
+    };
+    let stop = async {
+        shard.stopping().await;
+        timeout(DRAIN_MAX, replies.drained().or(shard.halted())).await;
+    };
+    read.or(stop).or(async { _ = replies.write_to(&shard, &socket).await }).await;
+    replies.close();
+    timeout(LINGER_MAX, linger(&socket)).await;
+}
+
+async fn converse<P: Protocol>(
+    session: Rc<P>,
+    first: Option<Bytes>,
+    inbound: Inbound<'_>,
+    replies: &Replies,
+) {
+    let open = Open(session);
+    let Err(ended) = read_requests(&open.0, first, inbound, replies).await;
+    if let Ended::Refused(error) = ended {
+        tracing::debug!("closing a connection: {error}");
+        open.0.explain(error);
+    }
+    replies.settled().await;
+}
+
+async fn read_requests<P: Protocol>(
+    session: &Rc<P>,
+    mut first: Option<Bytes>,
+    mut inbound: Inbound<'_>,
+    replies: &Replies,
+) -> Result<Infallible, Ended> {
+    loop {
+        replies.backlog.ready().await;
+        let frame = match first.take().or_else(|| inbound.buffered(P::frame_len)) {
+            Some(frame) => frame,
+            None => inbound.next(P::frame_len).await?,
+        };
+        if let Some(rest) = session.handle(&frame).map_err(Ended::Refused)? {
+            rest.await;
+        }
+    }
+}
+
+/// Closing with input unread resets the connection, which can destroy replies that the client has yet to read.
+async fn linger(socket: &PollableFd<Socket>) -> io::Result<()> {
+    socket.get_ref().shutdown(Shutdown::Write)?;
+    let mut discarded = vec![0; 64 << 10];
+    loop {
+        socket.readable().await?;
+        if io::Read::read(&mut socket.get_ref(), &mut discarded)? == 0 {
+            return Ok(());
+        }
+    }
+}
+
+pub fn spawn(task: impl Future<Output = ()> + 'static) {
+    glommio::spawn_local(task).detach();
+}

@@ -1,0 +1,358 @@
+//! Sends: of one message or a batch, of a failed one back, and of a reply to a waiting producer.
+
+use super::incoming::{Envelope, Orders, PROPERTY_BYTES_MAX};
+use super::outgoing::{REGION, put};
+use super::refusal::{Answer, Refusal, success};
+use super::topics::{TEMPLATE_TOPIC, is_reserved, retrying_group};
+use super::transactions::{recall_handle, ticket_number};
+use super::{Identity, Session};
+use crate::engine::{SendBack, Stored};
+use crate::model::{
+    Batch, DEAD_LETTER_TOPIC_PREFIX, Error, ErrorCode, Name, Placed, Result, Sequence, Timestamp, When,
+};
+use crate::wire::remoting::codes::{reply, request};
+use crate::wire::remoting::{BatchEntry, Command, OffsetId, properties};
+use futures_lite::future::{BoxedLocal, FutureExt};
+use smol_str::{SmolStr, ToSmolStr};
+use std::fmt::{Display, Write};
+use std::{rc::Rc, str::FromStr};
+
+/// Each message's id is in the reply's header, which must fit a frame.
+const BATCH_MESSAGES_MAX: usize = 200_000;
+
+/// A send's header, whose fields have a short name and a long one.
+#[derive(Clone, Copy)]
+struct Header<'a>(&'a Command);
+
+type Field = [&'static str; 2];
+const PRODUCER_GROUP: Field = ["a", "producerGroup"];
+const TOPIC: Field = ["b", "topic"];
+const DEFAULT_TOPIC: Field = ["c", "defaultTopic"];
+const DEFAULT_QUEUES: Field = ["d", "defaultTopicQueueNums"];
+const QUEUE: Field = ["e", "queueId"];
+const SYS_FLAG: Field = ["f", "sysFlag"];
+const BORN_AT: Field = ["g", "bornTimestamp"];
+const FLAG: Field = ["h", "flag"];
+const PROPERTIES: Field = ["i", "properties"];
+const RECONSUME_TIMES: Field = ["j", "reconsumeTimes"];
+const RECONSUME_TIMES_MAX: Field = ["l", "maxReconsumeTimes"];
+const IS_BATCH: Field = ["m", "batch"];
+
+impl<'a> Header<'a> {
+    #[inline]
+    fn name(self, field: Field) -> &'static str {
+        field[usize::from(matches!(self.0.code, request::SEND_MESSAGE | request::SEND_REPLY_MESSAGE))]
+    }
+
+    #[inline]
+    fn text(self, field: Field) -> &'a str {
+        self.0.text(self.name(field)).unwrap_or_default()
+    }
+
+    #[inline]
+    fn optional<T: FromStr<Err: Display>>(self, field: Field) -> Result<Option<T>> {
+        self.0.optional(self.name(field))
+    }
+
+    /// A number that counts as absent if it is negative.
+    #[inline]
+    fn count(self, field: Field) -> Result<Option<u32>> {
+        Ok(self.optional::<i64>(field)?.and_then(|number| number.try_into().ok()))
+    }
+
+    #[inline]
+    fn is_batch(self) -> bool {
+        // The C++ client sends a batch under the code of a single message, and writes its truths as numbers.
+        self.0.code == request::SEND_BATCH_MESSAGE || matches!(self.text(IS_BATCH), "true" | "1")
+    }
+
+    #[inline]
+    fn entry(self) -> Result<BatchEntry<'a>> {
+        let flag = self.optional::<i64>(FLAG)?.unwrap_or_default() as u32;
+        Ok(BatchEntry { flag, body: &self.0.body, properties: self.text(PROPERTIES) })
+    }
+}
+
+/// A send that is ready for its queue.
+struct Prepared {
+    queue: u32,
+    when: When,
+    batch: Batch,
+    unique_key: SmolStr,
+    /// For a timer.
+    due: Option<Timestamp>,
+}
+
+impl Session {
+    /// If the send needs something made first, returns that work, which later sends must not overtake.
+    #[inline]
+    pub(super) fn send(self: &Rc<Self>, request: Command) -> Option<BoxedLocal<()>> {
+        let (header, answer) = (Header(&request), self.promise(&request));
+        let topic: Name = match request.get(header.name(TOPIC)) {
+            Ok(topic) => topic,
+            Err(error) => return (answer(Err(Refusal::of_send(error))), None).1,
+        };
+        let prepared = retrying_group(&topic).is_none().then(|| self.prepare(header, &topic));
+        match prepared {
+            Some(Ok(prepared)) => self.store(topic, prepared, answer),
+            Some(Err(error))
+                if !matches!(error.code(), ErrorCode::UnknownTopic | ErrorCode::UnknownGroup) =>
+            {
+                answer(Err(Refusal::of_send(error)))
+            }
+            _ => return Some(self.clone().send_slowly(request, topic, answer).boxed_local()),
+        }
+        None
+    }
+
+    async fn send_slowly(
+        self: Rc<Self>,
+        request: Command,
+        topic: Name,
+        answer: impl FnOnce(Answer) + 'static,
+    ) {
+        let header = Header(&request);
+        if let Some(group) = retrying_group(&topic) {
+            return answer(self.send_copy_back(header, &group).await);
+        }
+        match self
+            .provide(header, &topic)
+            .await
+            .and_then(|()| self.prepare(header, &topic).map_err(Refusal::of_send))
+        {
+            Ok(prepared) => self.store(topic, prepared, answer),
+            Err(refusal) => answer(Err(refusal)),
+        }
+    }
+
+    /// Makes the send's topic, and its transaction's group.
+    async fn provide(&self, header: Header<'_>, topic: &Name) -> Answer<()> {
+        if let Err(missing) = self.ensure_topic(topic).await {
+            let is_allowed =
+                self.shard.config().remoting.creates_topics && header.text(DEFAULT_TOPIC) == TEMPLATE_TOPIC;
+            if !is_allowed || is_reserved(topic) {
+                return Err(missing);
+            }
+            if !self.shard.is_writable() {
+                return Err(Refusal::new(reply::NO_PERMISSION, "the broker is closed to sends"));
+            }
+            let queues =
+                header.count(DEFAULT_QUEUES)?.unwrap_or(u32::MAX).clamp(1, self.shard.default_queues());
+            self.shard.create_topic(topic.clone(), queues, true).await.map_err(Refusal::of_send)?;
+        }
+        let (_, orders) = self
+            .envelope(header)?
+            .single(BatchEntry { body: &[], ..header.entry()? }, || self.shard.time())?;
+        if orders.is_transactional {
+            self.shard.configure_group(producers(header, &orders)?, true, Vec::new()).await?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn envelope(&self, header: Header) -> Result<Envelope> {
+        let born_at = Timestamp(header.optional::<i64>(BORN_AT)?.unwrap_or_default().max(0) as u64);
+        let sys_flag = header.count(SYS_FLAG)?.unwrap_or_default();
+        Ok(Envelope { born_at, sender: self.peer, sys_flag, property_bytes_max: PROPERTY_BYTES_MAX })
+    }
+
+    #[inline]
+    fn prepare(self: &Rc<Self>, header: Header, topic: &Name) -> Result<Prepared> {
+        let (queues, envelope, now) =
+            (self.shard.queue_count(topic)?, self.envelope(header)?, || self.shard.time());
+        let queue = header.count(QUEUE)?.unwrap_or_else(|| fastrand::u32(..queues));
+        if header.is_batch() {
+            let batch = envelope.batch(&header.0.body, now)?;
+            if batch.count() as usize > BATCH_MESSAGES_MAX {
+                return Err(Error::over_limit(
+                    "messages in a batch",
+                    batch.count() as usize,
+                    BATCH_MESSAGES_MAX,
+                ));
+            }
+            let unique_key =
+                properties::get(header.text(PROPERTIES), properties::UNIQ_KEY).unwrap_or_default().into();
+            return Ok(Prepared { queue, when: When::Now, batch, unique_key, due: None });
+        }
+        let (batch, orders) = envelope.single(header.entry()?, now)?;
+        orders.reply_to.into_iter().for_each(|id| self.note_id(id, header.0));
+        let (level, mut due) = (orders.delay_level()?, None);
+        let when = match level {
+            _ if topic.as_str().starts_with(DEAD_LETTER_TOPIC_PREFIX) => When::Now,
+            // A consumer that sends a committed message on, delayed, leaves its marks on it.
+            _ if orders.is_transactional
+                && level.zip(header.count(RECONSUME_TIMES)?.filter(|times| *times > 0)).is_none() =>
+            {
+                let producers = producers(header, &orders)?;
+                self.shard.group_settings(&producers)?;
+                self.note_producer(&producers, header.0);
+                When::OnCommit(producers)
+            }
+            Some(level) => When::Level(level.min(self.shard.config().delay_levels.len() as u32)),
+            None if orders.is_timer() => {
+                let (wait_ms, at) = (orders.wait_ms()?, orders.due(now())?);
+                due = Some(at).filter(|at| *at > now());
+                due.map_or(When::Now, |at| wait_ms.map_or(When::At(at), When::After))
+            }
+            None => When::Now,
+        };
+        let made = || batch.iter().next().map(|message| message.id.to_smolstr()).unwrap_or_default();
+        Ok(Prepared {
+            queue,
+            when,
+            unique_key: orders.unique_key.map_or_else(made, SmolStr::new),
+            batch,
+            due,
+        })
+    }
+
+    #[inline]
+    fn store(self: &Rc<Self>, topic: Name, prepared: Prepared, answer: impl FnOnce(Answer) + 'static) {
+        let (Prepared { queue, when, batch, unique_key, due }, session) = (prepared, self.clone());
+        let (is_transaction, timer) =
+            (matches!(when, When::OnCommit(_)), due.map(|due| Box::new((topic.clone(), due))));
+        let acknowledge = move |stored: Stored| {
+            let identity = session.identity();
+            let (offset, handle) = match stored.appended.placed {
+                Placed::Offset(offset) => (offset, None),
+                Placed::Parked(ticket) if is_transaction => (ticket_number(ticket), None),
+                Placed::Parked(ticket) => {
+                    (0, timer.map(|timer| recall_handle(identity, &timer, &unique_key, ticket)))
+                }
+                Placed::Duplicate => (0, None),
+            };
+            let mut reply = acknowledgement(identity, stored.positions(), (queue, offset), unique_key);
+            reply.fields.extend(handle.map(|handle| ("recallHandle".into(), handle.into())));
+            reply
+        };
+        let done = move |stored: Result<Stored>| answer(stored.map(acknowledge).map_err(Refusal::of_send));
+        self.shard.send((&topic, queue), Sequence::default(), when, batch, done);
+    }
+
+    /// A send to a retry topic, which is how an orderly consumer gives up, and any other if a send-back fails.
+    async fn send_copy_back(&self, header: Header<'_>, group: &Name) -> Answer {
+        self.ensure_group(group).await?;
+        if header.is_batch() {
+            return Err(Refusal::new(reply::MESSAGE_ILLEGAL, "a retry topic takes no batch"));
+        }
+        let envelope = Envelope { property_bytes_max: properties::BYTES_MAX, ..self.envelope(header)? };
+        let (copy, orders) =
+            envelope.single(header.entry()?, || self.shard.time()).map_err(Refusal::of_send)?;
+        let topic = match orders.retry_topic {
+            Some(topic) => topic.parse()?,
+            None => {
+                let unplaced = || {
+                    Refusal::new(
+                        reply::MESSAGE_ILLEGAL,
+                        format!("group {group} reads no topic that this could be a retry of"),
+                    )
+                };
+                self.shard.group_topics(group)?.into_iter().next().ok_or_else(unplaced)?.0
+            }
+        };
+        let asked = SendBack {
+            is_final: false,
+            retries_max: header.count(RECONSUME_TIMES_MAX)?,
+            level: orders.delay_level()?,
+        };
+        let position = self
+            .shard
+            .send_copy_back((group, &topic), copy, header.count(RECONSUME_TIMES)?.unwrap_or(0), asked)
+            .await?;
+        let queue = header.count(QUEUE)?.unwrap_or(0);
+        Ok(acknowledgement(
+            self.identity(),
+            [position],
+            (queue, 0),
+            orders.unique_key.unwrap_or_default().into(),
+        ))
+    }
+
+    pub(super) async fn send_back(&self, request: &Command) -> Answer {
+        let (group, level) = (request.get("group")?, request.optional::<i32>("delayLevel")?.unwrap_or(0));
+        let retries_max =
+            request.optional::<i64>("maxReconsumeTimes")?.and_then(|times| times.try_into().ok());
+        let asked = SendBack { is_final: level < 0, retries_max, level: (level > 0).then_some(level as u32) };
+        self.ensure_group(&group).await?;
+        self.shard.send_back(&group, request.get("offset")?, asked).await?;
+        Ok(success())
+    }
+
+    /// Hands a reply to the producer that waits for it. It is not stored: nobody else could use it.
+    pub(super) async fn send_reply(&self, request: &Command) -> Answer {
+        let (header, now) = (Header(request), self.shard.time().0);
+        let id = properties::get(header.text(PROPERTIES), properties::REPLY_TO_CLIENT).unwrap_or_default();
+        let gone = || {
+            Refusal::new(
+                reply::SYSTEM_ERROR,
+                format!("the producer {id:?} that is to get the reply is not connected"),
+            )
+        };
+        let mut text = Vec::new();
+        properties::parse(header.text(PROPERTIES)).for_each(|(name, value)| put(name, value, &mut text));
+        put("PUSH_REPLY_TIME", &now.to_string(), &mut text);
+        let mut push = Command::request(request::PUSH_REPLY_MESSAGE_TO_CLIENT)
+            .with(PROPERTIES[1], String::from_utf8_lossy(&text))
+            .with("bornHost", self.peer)
+            .with("storeHost", self.identity().host)
+            .with("storeTimestamp", now)
+            .with_body(request.body.clone());
+        for field in [
+            PRODUCER_GROUP,
+            TOPIC,
+            DEFAULT_TOPIC,
+            DEFAULT_QUEUES,
+            QUEUE,
+            SYS_FLAG,
+            BORN_AT,
+            FLAG,
+            RECONSUME_TIMES,
+        ] {
+            push = push.with(field[1], request.text(header.name(field)).unwrap_or("0"));
+        }
+        // Clients that share an id cannot be told apart, and each ignores a reply that it does not await.
+        let clients = self.office.front.directory.named(id);
+        let calls = clients
+            .iter()
+            .filter(|_| !id.is_empty())
+            .map(|client| client.address.call(push.clone()).boxed_local());
+        let calls = Some(Vec::from_iter(calls)).filter(|calls| !calls.is_empty()).ok_or_else(gone)?;
+        match futures_util::future::select_ok(calls).await?.0 {
+            Command { code: reply::SUCCESS, .. } => Ok(acknowledgement(
+                self.identity(),
+                [0],
+                (header.count(QUEUE)?.unwrap_or(0), 0),
+                SmolStr::default(),
+            )),
+            Command { remark, .. } => {
+                Err(Refusal::new(reply::SYSTEM_ERROR, format!("the producer refused the reply: {remark}")))
+            }
+        }
+    }
+}
+
+fn producers(header: Header, orders: &Orders) -> Result<Name> {
+    orders.producers.unwrap_or(header.text(PRODUCER_GROUP)).parse()
+}
+
+#[inline]
+fn acknowledgement(
+    identity: &Identity,
+    positions: impl IntoIterator<Item = u64>,
+    (queue, offset): (u32, u64),
+    unique_key: SmolStr,
+) -> Command {
+    let mut ids = String::with_capacity(64);
+    positions.into_iter().for_each(|position| _ = write!(ids, "{},", OffsetId(identity.host, position)));
+    let fields = [
+        ("msgId", ids.trim_end_matches(',').into()),
+        ("queueId", queue.to_smolstr()),
+        ("queueOffset", offset.to_smolstr()),
+        ("transactionId", unique_key),
+        (properties::MSG_REGION, SmolStr::new_static(REGION)),
+        (properties::TRACE_ON, SmolStr::new_static("true")),
+    ];
+    let mut reply = success();
+    reply.fields = fields.map(|(name, value)| (SmolStr::new_static(name), value)).into();
+    reply
+}
