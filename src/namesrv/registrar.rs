@@ -1,13 +1,14 @@
 //! Keeps name servers told of one broker's topics.
 
+use super::link::{Link, lookups, lookups::Lookup};
 use super::registration::{DataVersion, Member, Registration, TopicRoute};
-use super::{NameServer, link::Link, lock, requests::State, table::Source};
+use super::{NameServer, lock, requests::State, table::Source};
 use crate::model::{Name, limits::TOPICS_MAX};
-use crate::wire::remoting::routes::MASTER_ID;
+use crate::wire::remoting::routes::{MASTER_ID, Route};
 use async_io::Timer;
 use futures_channel::{mpsc, oneshot};
 use futures_lite::FutureExt;
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use smol_str::SmolStr;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
@@ -17,6 +18,7 @@ use std::time::{Duration, Instant};
 
 /// How long name servers get to answer a farewell. Closing the connection tells them the same.
 const FAREWELL_WAIT: Duration = Duration::from_secs(1);
+const WAITING_LOOKUPS_MAX: usize = 4096;
 
 /// How a broker appears in routes.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,6 +58,8 @@ pub(super) struct Ledger {
 
 struct Running {
     wakers: Vec<mpsc::Sender<()>>,
+    /// Closed if there are no remote name servers.
+    lookups: mpsc::Sender<Lookup>,
     _stop: oneshot::Sender<()>,
 }
 
@@ -109,10 +113,12 @@ impl Registrar {
             wakers.push(waker);
             links.push(Link::new(addr.clone(), member.clone(), ledger.clone(), place, wakes));
         }
-        let (_stop, stopped) = oneshot::channel();
-        lock(&ledger).running = Some(Running { wakers, _stop });
+        let ((_stop, stopped), (lookups, asked)) = (oneshot::channel(), mpsc::channel(WAITING_LOOKUPS_MAX));
+        lock(&ledger).running = Some(Running { wakers, lookups, _stop });
+        let remote = remote.to_vec();
         let thread = (!links.is_empty()).then(|| {
-            thread::Builder::new().name("registrar".into()).spawn(|| async_io::block_on(run(links, stopped)))
+            let work = || async_io::block_on(run(links, lookups::serve(remote, asked), stopped));
+            thread::Builder::new().name("registrar".into()).spawn(work)
         });
         let own = own.map(|server| server.state.clone());
         Ok(Self(Arc::new(Inner { member, own, ledger, thread: thread.transpose()? })))
@@ -149,6 +155,16 @@ impl Registrar {
             ledger.backlogs.iter_mut().for_each(|backlog| backlog.note(name.clone()));
             self.0.publish(&mut ledger, [(name, route.unwrap_or(TopicRoute::GONE))].into_iter());
         }
+    }
+
+    /// A topic's route, with the other brokers that have it. It takes two seconds at most, on any executor.
+    /// While no remote name server answers, it is the route that one last gave.
+    pub async fn route(&self, topic: &Name) -> Option<Route> {
+        let (answer, answered) = oneshot::channel();
+        let lookup = Lookup { topic: topic.as_str().into(), asked_at: Instant::now(), answer };
+        // One that is refused is dropped, which cancels its answer.
+        _ = lock(&self.0.ledger).running.as_mut()?.lookups.try_send(lookup);
+        answered.await.ok().flatten().or_else(|| lock(&self.0.own.as_ref()?.table).route(topic.as_str()))
     }
 
     /// Unregisters the broker. Later calls do nothing.
@@ -190,12 +206,12 @@ impl Drop for Inner {
     }
 }
 
-async fn run(links: Vec<Link>, stopped: oneshot::Receiver<()>) {
+async fn run(links: Vec<Link>, lookups: impl Future, stopped: oneshot::Receiver<()>) {
     let out_of_patience = async {
         _ = stopped.await;
         Timer::after(FAREWELL_WAIT).await;
     };
-    async { _ = join_all(links.into_iter().map(Link::run)).await }.or(out_of_patience).await;
+    async { _ = join(join_all(links.into_iter().map(Link::run)), lookups).await }.or(out_of_patience).await;
 }
 
 #[cfg(test)]

@@ -22,6 +22,7 @@ mod consuming;
 mod durability;
 mod lookup;
 mod messaging;
+mod namesrv;
 mod producer_parking;
 mod producer_transactions;
 mod protocol_doc;

@@ -1,6 +1,7 @@
 //! Keeps one remote name server up to date: at once on a change, in full every half minute, and again
 //! after it was lost.
 
+pub mod lookups;
 mod peer;
 mod session;
 

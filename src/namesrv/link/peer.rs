@@ -2,7 +2,7 @@
 
 use crate::model::Error;
 use crate::namesrv::frames;
-use crate::wire::remoting::{Command, codes::reply};
+use crate::wire::remoting::{Command, codes::reply, routes::Route};
 use async_io::Async;
 use futures_lite::AsyncWriteExt;
 use std::net::{TcpStream, ToSocketAddrs};
@@ -65,6 +65,13 @@ impl Peer {
         match answer.code {
             reply::SUCCESS => Ok(answer),
             code => Err(Failure::Refused { code, remark: answer.remark }),
+        }
+    }
+
+    pub async fn route(&mut self, topic: &str) -> Result<Option<Route>, Failure> {
+        match self.call(Route::request(topic)).await {
+            Err(Failure::Refused { code: reply::TOPIC_NOT_EXIST, .. }) => Ok(None),
+            answer => Ok(Some(Route::read(&answer?)?)),
         }
     }
 

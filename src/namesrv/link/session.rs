@@ -3,7 +3,7 @@
 use super::peer::{Failure, Peer};
 use crate::model::limits::NAME_BYTES_MAX;
 use crate::namesrv::registration::{DataVersion, Member, Registration, TopicRoute};
-use crate::wire::remoting::codes::{reply, request};
+use crate::wire::remoting::codes::request;
 use crate::wire::remoting::routes::{Clusters, QueueData, Route};
 use crate::wire::remoting::{Command, FRAME_BYTES_MAX};
 use smol_str::SmolStr;
@@ -55,8 +55,9 @@ impl Session {
     /// Two brokers of one name would take each other's place in turn, and strand the messages sent to either.
     async fn check_name(&mut self) -> Result<(), Failure> {
         let all = Clusters::read(&self.peer.call(Clusters::request()).await?)?;
-        let addrs = all.brokers.get(&self.member.name).into_iter().flat_map(|broker| broker.addrs.values());
-        match addrs.into_iter().find(|addr| **addr != self.member.addr) {
+        let mut addrs =
+            all.brokers.get(&self.member.name).into_iter().flat_map(|broker| broker.addrs.values());
+        match addrs.find(|addr| **addr != self.member.addr) {
             Some(addr) => Err(Failure::NameTaken { addr: addr.clone() }),
             None => Ok(()),
         }
@@ -93,10 +94,7 @@ impl Session {
     /// RocketMQ's name server goes on listing a broker that has no queues of a topic, and can delete a
     /// topic only from many brokers at once. So the last of them to empty its share deletes it.
     async fn clear(&mut self, topic: &str) -> Result<(), Failure> {
-        let route = match self.peer.call(Route::request(topic)).await {
-            Err(Failure::Refused { code: reply::TOPIC_NOT_EXIST, .. }) => return Ok(()),
-            answer => Route::read(&answer?)?,
-        };
+        let Some(route) = self.peer.route(topic).await? else { return Ok(()) };
         let is_spared = |queues: &&QueueData| {
             let mut outsiders = route.brokers.iter().filter(|broker| broker.cluster != self.member.cluster);
             self.knows_single_topics() && outsiders.any(|broker| broker.name == queues.broker_name)

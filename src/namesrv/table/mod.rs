@@ -50,10 +50,22 @@ struct Presence {
     silence_max: Duration,
 }
 
+impl Broker {
+    fn is_own(&self) -> bool {
+        self.members.values().any(|presence| presence.source == Source::Own)
+    }
+}
+
 impl Table {
     /// Adds a member, or hears from it again. Topics that it leaves out stay as they are.
     pub fn register(&mut self, registration: Registration, source: Source, now: Instant) -> Result<()> {
         let Registration { member, replication_addr, silence_max, version, topics } = registration;
+        // The own broker also comes by connection if it was given this name server's address.
+        let is_own = self.brokers.get(&member.name).is_some_and(Broker::is_own);
+        if source != Source::Own && is_own && self.master(&member.name).is_some_and(|it| it.0 == member.addr)
+        {
+            return Ok(());
+        }
         self.admit(&member, version, source)?;
         let Member { cluster, name, id, addr } = member;
         let broker = self.brokers.entry(name.clone()).or_insert_with(|| Broker {
@@ -110,6 +122,7 @@ impl Table {
     /// Changes one topic of a broker that is registered.
     pub fn set_topic(&mut self, topic: SmolStr, broker: &str, route: TopicRoute) -> Result<()> {
         match self.brokers.get_key_value(broker) {
+            Some((_, known)) if known.is_own() => Ok(()),
             Some((broker, _)) => self.shares.set(topic, broker, route),
             None => Err(Error::new(ErrorCode::NotMember, format!("no broker named {broker} is registered"))),
         }
@@ -119,8 +132,7 @@ impl Table {
     pub fn delete_topic(&mut self, topic: &str, cluster: Option<&str>) {
         self.shares.delete(topic, |name| {
             self.brokers.get(name).is_none_or(|broker| {
-                let is_own = broker.members.values().any(|presence| presence.source == Source::Own);
-                !is_own && cluster.is_none_or(|cluster| broker.cluster == cluster)
+                !broker.is_own() && cluster.is_none_or(|cluster| broker.cluster == cluster)
             })
         });
     }

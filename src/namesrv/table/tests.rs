@@ -123,6 +123,9 @@ fn only_the_own_broker_removes_what_it_registered() {
     table.register(having(member("a", 0), 1, PLAIN), Own, start).unwrap();
     let namesake = Member { addr: "elsewhere:1".into(), ..member("a", 0) };
     assert!(table.register(having(namesake, 1, PLAIN), Connection(1), start).is_err());
+    table.register(having(member("a", 0), 2, TopicRoute::GONE), Connection(1), start).unwrap();
+    table.set_topic("t".into(), "a", TopicRoute::GONE).unwrap();
+    table.disconnect(Connection(1));
     table.unregister(&member("a", 0), Connection(1));
     table.delete_topic("t", None);
     table.expire(start + 1000 * SECOND);
