@@ -15,6 +15,12 @@ pub enum StoreError {
     Locked { path: PathBuf },
     #[error("{} holds {found:?}, which is not ringmq's; choose an empty or new --data-dir", path.display())]
     Foreign { path: PathBuf, found: String },
+    #[error(
+        "{} holds RocketMQ's own store, which ringmq cannot read and has not touched; choose an empty or new \
+         --data-dir, and see docs/migration.md for the messages in it",
+        path.display()
+    )]
+    RocketMqStore { path: PathBuf },
     #[error("{} has storage format {found}, and this release reads up to {known}; upgrade ringmq", path.display())]
     NewerFormat { path: PathBuf, found: u32, known: u32 },
     #[error("the file system of {} lacks O_DIRECT; put --data-dir on one that has it, such as ext4 or XFS", path.display())]

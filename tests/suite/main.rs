@@ -26,4 +26,5 @@ mod namesrv;
 mod producer_parking;
 mod producer_transactions;
 mod protocol_doc;
+mod rocketmq_config;
 mod serve;

@@ -1,5 +1,6 @@
 //! `ringmq serve`.
 
+mod broker_conf;
 mod settings;
 mod values;
 
@@ -9,6 +10,7 @@ use super::output;
 use crate::server::{Config, Server};
 use crate::testing;
 use anyhow::{Result, ensure};
+use broker_conf::BrokerConf;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use settings::Settings;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -19,9 +21,12 @@ use std::{path::PathBuf, thread};
 pub struct Serve {
     #[command(flatten)]
     settings: Settings,
-    /// A TOML file with any of the settings above, named as their flags. Flags win
+    /// A TOML file with any of the settings, named as their flags. Flags win
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// A RocketMQ broker's own broker.conf. Flags and --config win
+    #[arg(long, value_name = "FILE", conflicts_with = "dev")]
+    rocketmq_config: Option<PathBuf>,
     /// Run a small throwaway broker for tests: a free port, data that is removed at the end, retries after 10 ms
     #[arg(long)]
     dev: bool,
@@ -41,6 +46,10 @@ impl Serve {
             |config: &mut Config| settings.into_iter().for_each(|settings| settings.apply(config));
         if self.dev {
             return serve(testing::Broker::start_with(configure)?.server());
+        }
+        if let Some(path) = &self.rocketmq_config {
+            let (config, file) = BrokerConf::read(path, configure)?;
+            return serve(&mut Server::start(config).map_err(|error| file.explain(error))?);
         }
         let mut config = Config::new("./ringmq-data");
         configure(&mut config);

@@ -127,10 +127,8 @@ impl Settings {
     /// Reads a file. A relative `data-dir` in it is taken from the file's own folder.
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {
-            let (file, mut text) = (File::open(path)?.take(FILE_BYTES_MAX + 1), String::new());
-            let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-            decoder.utf8_passthru(true).strip_bom(true).build(file).read_to_string(&mut text)?;
-            ensure!(text.len() as u64 <= FILE_BYTES_MAX, "it is larger than {}", ByteSize(FILE_BYTES_MAX));
+            let text = read_text(path)?;
+            ensure!(!text.contains(char::REPLACEMENT_CHARACTER), "it is not UTF-8");
             Ok(toml::from_str::<Self>(&text)?)
         };
         let settings = read().with_context(|| format!("cannot use --config {}", path.display()))?;
@@ -176,6 +174,15 @@ impl Settings {
         set(&mut remoting.creates_topics, self.auto_create_topics.map(|switch| switch.0));
         set(&mut remoting.creates_groups, self.auto_create_groups.map(|switch| switch.0));
     }
+}
+
+/// A settings file's text: UTF-8, or UTF-16 with a byte-order mark. Other bytes, such as those of a comment
+/// in GBK, become U+FFFD.
+pub fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= FILE_BYTES_MAX, "it is larger than {}", ByteSize(FILE_BYTES_MAX));
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 /// Parses a file's value as its flag would be. A list stands for its items with commas between.

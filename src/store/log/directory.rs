@@ -24,6 +24,9 @@ impl Log {
         bases.sort_unstable();
 
         if bases.is_empty() {
+            if ["commitlog", "consumequeue"].into_iter().any(has) {
+                return Err(StoreError::RocketMqStore { path: disk.path("") });
+            }
             let ours = [segment::FOLDER, index::FOLDER, "lost+found"];
             let foreign = entries.iter().find(|entry| !ours.contains(&entry.as_str()));
             if let Some(found) = foreign.or(files.iter().find(|file| !file.ends_with(PARTIAL_SUFFIX))) {
