@@ -86,7 +86,22 @@ impl Catalog {
     }
 
     pub fn configure_topic(&self, name: &Name, changes: &[TopicChange]) -> Result<Option<Setting>> {
-        let mut topic = self.topic(name)?.clone();
+        self.change_topic(self.topic(name)?.clone(), changes)
+    }
+
+    /// The one setting that makes the topic or grows it to `queues`, if need be, and makes `changes`.
+    pub fn define_topic(&self, name: &Name, queues: u32, changes: &[TopicChange]) -> Result<Option<Setting>> {
+        let sized = match self.topics.get(name) {
+            Some(known) => self.grow_topic(name, queues.max(known.queues))?,
+            None => self.create_topic(name.clone(), queues, false)?,
+        };
+        match sized {
+            Some(Setting::Topic(topic)) => self.change_topic(topic, changes),
+            _ => self.configure_topic(name, changes),
+        }
+    }
+
+    fn change_topic(&self, mut topic: Topic, changes: &[TopicChange]) -> Result<Option<Setting>> {
         for change in changes.iter().cloned() {
             match change {
                 TopicChange::IdempotencyWindowMs(window_ms) => {
@@ -98,7 +113,7 @@ impl Catalog {
                 TopicChange::Label { name, value } => topic.labels.set(name, value)?,
             }
         }
-        Ok((topic != *self.topic(name)?).then_some(Setting::Topic(topic)))
+        Ok((self.topics.get(&topic.name) != Some(&topic)).then_some(Setting::Topic(topic)))
     }
 
     pub fn grow_topic(&self, name: &Name, queues: u32) -> Result<Option<Setting>> {

@@ -6,6 +6,7 @@ mod leases;
 mod lookup;
 mod members;
 mod messages;
+mod overview;
 mod positions;
 mod pulls;
 mod topics;
