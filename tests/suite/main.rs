@@ -8,6 +8,7 @@ mod bench;
 mod bench_compare;
 mod bench_faults;
 mod bench_messaging;
+mod bench_remoting;
 mod bench_remoting_faults;
 mod cli_admin;
 mod cli_consume;
