@@ -27,5 +27,6 @@ mod namesrv;
 mod producer_parking;
 mod producer_transactions;
 mod protocol_doc;
+mod remoting;
 mod rocketmq_config;
 mod serve;

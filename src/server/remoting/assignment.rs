@@ -106,7 +106,8 @@ impl Session {
 
     /// The topic's queues on every broker, sorted; or if it is `popped`, one for each broker.
     async fn readable_queues(&self, topic: &Name, popped: bool) -> Vec<MessageQueue> {
-        let (identity, route) = (self.identity(), crate::wire::remoting::routes::Route::default());
+        let (identity, route) =
+            (self.identity(), self.office.front.registrar.route(topic).await.unwrap_or_default());
         let others = route.queues.into_iter().filter(|share| share.broker_name != identity.name.as_str());
         let own = find_route(identity, &self.shard, topic)
             .map(|own| (identity.name.as_str().into(), own.read_queues, own.perm));

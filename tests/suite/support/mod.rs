@@ -5,6 +5,7 @@ mod messages;
 mod process;
 mod proxy;
 pub mod raw;
+pub mod remoting;
 
 pub use broker::Broker;
 pub use messages::{next_text, read_all, receive, text};
