@@ -22,6 +22,13 @@ encoded! {
         At(time: Timestamp) = 3,
         /// When the transaction commits. If it stays undecided, this group's producers are asked.
         OnCommit(group: Name) = 4,
+        /// As `OnCommit`, but they are first asked after `wait_ms`, whatever the broker's timeout.
+        OnCommitAskedAfter {
+            /// The producers' group.
+            group: Name,
+            /// The time that the producer has to decide by itself.
+            wait_ms: u64,
+        } = 5,
     }
 
     /// Names one parked send, to cancel it or to decide its transaction. Shown as `topic-queue-position`.
@@ -95,6 +102,16 @@ encoded! {
         pub wait_ms: u64,
         /// How many messages wait in it.
         pub messages: u64,
+    }
+}
+
+impl When {
+    /// The producers' group, if it is a transaction.
+    pub fn producers(&self) -> Option<&Name> {
+        match self {
+            Self::OnCommit(group) | Self::OnCommitAskedAfter { group, .. } => Some(group),
+            _ => None,
+        }
     }
 }
 

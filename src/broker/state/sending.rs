@@ -4,7 +4,7 @@ use super::State;
 
 use crate::broker::streams::Seen;
 use crate::broker::{Log, Now, once, within};
-use crate::model::limits::TRANSACTION_MESSAGES_MAX;
+use crate::model::limits::{TRANSACTION_MESSAGES_MAX, WAIT_MS_MAX};
 use crate::model::{Batch, Error, ErrorCode, Name, Placed, QueueId, Result, Sequence, Timestamp, When};
 use crate::store::fact::{Contents, Due, Fact, Once, Parking, Source, Stamp, Wait};
 use crate::store::record::Body;
@@ -50,7 +50,7 @@ impl Send {
             if count > 1 {
                 return invalid("a message with an idempotency key must be alone in its batch");
             }
-            if matches!(when, When::OnCommit(_)) {
+            if when.producers().is_some() {
                 return invalid(
                     "a transaction cannot have an idempotency key: a rollback would use the key up",
                 );
@@ -144,6 +144,14 @@ impl State {
         let ahead = |wait_ms: u64| {
             within("milliseconds until a timer is due", wait_ms as usize, limit).map(|()| wait_ms)
         };
+        let transaction = |producers, wait_ms| {
+            if self.halves.len() >= self.rules.transactions_max {
+                return full("open transactions");
+            }
+            within("messages in a transaction", count as usize, TRANSACTION_MESSAGES_MAX)?;
+            self.catalog.group(&producers)?;
+            Ok((Wait::TRANSACTION, now.due_after(wait_ms), Some(producers)))
+        };
         let planned = match when {
             When::Now => unreachable!("such a send does not wait"),
             When::Level(level) => match (level as usize).checked_sub(1).filter(|index| *index < levels.len())
@@ -161,14 +169,8 @@ impl State {
                 let steady = now.steady.after(ahead(time.0.saturating_sub(now.wall.0))?);
                 (Wait::AT, Due { wall: time, steady }, None)
             }
-            When::OnCommit(_) if self.halves.len() >= self.rules.transactions_max => {
-                return full("open transactions");
-            }
-            When::OnCommit(producers) => {
-                within("messages in a transaction", count as usize, TRANSACTION_MESSAGES_MAX)?;
-                self.catalog.group(&producers)?;
-                (Wait::TRANSACTION, now.due_after(self.rules.transaction_timeout_ms), Some(producers))
-            }
+            When::OnCommit(producers) => transaction(producers, self.rules.transaction_timeout_ms)?,
+            When::OnCommitAskedAfter { group, wait_ms } => transaction(group, wait_ms.min(WAIT_MS_MAX))?,
         };
         if may_park { Ok(planned) } else { full("parked messages") }
     }

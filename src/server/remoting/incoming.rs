@@ -29,6 +29,7 @@ pub struct Orders<'a> {
     pub was_timed: bool,
     pub is_transactional: bool,
     pub producers: Option<&'a str>,
+    pub first_check_seconds: Option<&'a str>,
     pub retry_topic: Option<&'a str>,
     pub reply_to: Option<&'a str>,
 }
@@ -137,6 +138,7 @@ impl<'a> Orders<'a> {
             TIMER_OUT_MS => self.was_timed = true,
             TRAN_MSG => self.is_transactional = value.eq_ignore_ascii_case("true"),
             PGROUP => self.producers = Some(value),
+            CHECK_IMMUNITY_TIME_IN_SECONDS => self.first_check_seconds = Some(value),
             RETRY_TOPIC => self.retry_topic = Some(value),
             REPLY_TO_CLIENT => self.reply_to = Some(value),
             _ => {}
@@ -154,6 +156,11 @@ impl<'a> Orders<'a> {
     pub fn wait_ms(&self) -> Result<Option<u64>> {
         let seconds = number(TIMER_DELAY_SEC, self.after_seconds)?;
         Ok(seconds.map(|seconds| seconds.saturating_mul(1000)).or(number(TIMER_DELAY_MS, self.after_ms)?))
+    }
+
+    /// How long a transaction is not to be asked about, if it says. As in RocketMQ, nonsense says nothing.
+    pub fn first_check_ms(&self) -> Option<u64> {
+        Some(self.first_check_seconds?.parse::<u64>().ok()?.saturating_mul(1000))
     }
 
     /// When a timer is due.

@@ -177,11 +177,16 @@ impl Session {
 
     fn start_checking(self: &Rc<Self>) {
         let mut said = self.registration.said.borrow_mut();
-        for (group, is_asked) in
-            said.producers.iter_mut().filter(|(group, is_asked)| !**is_asked && self.shard.has_group(group))
-        {
+        let unasked =
+            said.producers.iter_mut().filter(|(group, is_asked)| !**is_asked && self.shard.has_group(group));
+        let groups = Vec::from_iter(unasked.map(|(group, is_asked)| {
             *is_asked = true;
-            let (session, group) = (self.clone(), group.clone());
+            group.clone()
+        }));
+        // A task starts to run as it is spawned.
+        drop(said);
+        for group in groups {
+            let session = self.clone();
             spawn(async move {
                 let said = &session.registration.said;
                 _ = session.check_back(&group, || said.borrow().producers.contains_key(&group)).await;

@@ -186,7 +186,10 @@ impl Session {
                 let producers = producers(header, &orders)?;
                 self.shard.group_settings(&producers)?;
                 self.note_producer(&producers, header.0);
-                When::OnCommit(producers)
+                match orders.first_check_ms() {
+                    Some(wait_ms) => When::OnCommitAskedAfter { group: producers, wait_ms },
+                    None => When::OnCommit(producers),
+                }
             }
             Some(level) => When::Level(level.min(self.shard.config().delay_levels.len() as u32)),
             None if orders.is_timer() => {
@@ -210,7 +213,7 @@ impl Session {
     fn store(self: &Rc<Self>, topic: Name, prepared: Prepared, answer: impl FnOnce(Answer) + 'static) {
         let (Prepared { queue, when, batch, unique_key, due }, session) = (prepared, self.clone());
         let (is_transaction, timer) =
-            (matches!(when, When::OnCommit(_)), due.map(|due| Box::new((topic.clone(), due))));
+            (when.producers().is_some(), due.map(|due| Box::new((topic.clone(), due))));
         let acknowledge = move |stored: Stored| {
             let identity = session.identity();
             let (offset, handle) = match stored.appended.placed {

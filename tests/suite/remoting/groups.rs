@@ -13,7 +13,7 @@ fn members_hear_of_joins_leaves_and_lost_connections() {
         remote.ok(heartbeat(id, "*"));
     }
     assert_eq!(one.members(), json!(["one", "three", "two"]));
-    assert_eq!(broker.client().describe_group("billing").unwrap().topics[0].members.len(), 3);
+    assert_eq!(broker.client().group("billing").unwrap().topics[0].members.len(), 3);
     two.ok(Command::request(request::UNREGISTER_CLIENT)
         .with("clientID", "two")
         .with("consumerGroup", "billing"));
@@ -50,7 +50,7 @@ fn a_filter_that_would_skip_anothers_messages_is_refused_and_a_wider_one_takes_o
     b.ok(heartbeat("b", "B"));
     assert_eq!(b.members(), json!(["a"]));
     assert!(b.call(push_pull("orders", 0)).remark.contains("would skip messages"));
-    assert!(broker.client().describe_group("billing").unwrap().topics[0].refused[0].label.starts_with("b ("));
+    assert!(broker.client().group("billing").unwrap().topics[0].refused[0].label.starts_with("b ("));
     assert_eq!(bodies(&a.ok(push_pull("orders", 0))), ["a"]);
 
     let waiting = a.start(held(push_pull("orders", 1)));

@@ -28,8 +28,8 @@ fn a_message_comes_back_until_its_limit_across_kills_and_a_redrive_starts_it_aga
         );
         assert!(last.properties["ORIGIN_MESSAGE_ID"].ends_with(&format!("{:016X}", original.position)));
     }
-    assert_eq!(broker.client().describe_group("billing").unwrap().dead_letters, 1);
-    broker.run(&["dlq", "redrive", "billing", "--all", "--force"]).success();
+    assert_eq!(broker.client().group("billing").unwrap().dead_letters, 1);
+    broker.run(&["dlq", "redrive", "billing", "--all"]).success();
     assert_eq!(broker.remote().await_message(RETRIES, 2).reconsume_times, 0);
 }
 

@@ -30,9 +30,10 @@ fn a_message_is_the_same_through_either_protocol_and_outlasts_a_kill() {
         (&receipt.id.to_string(), "x␂TAGS\u{1}y")
     );
 
-    let read = read_all(broker.client().consumer("orders")).remove(0);
+    let received = read_all(broker.client().consumer("orders")).remove(0);
+    let read = received.message();
     assert_eq!(
-        (read.id().to_string(), read.tag(), Vec::from_iter(read.keys())),
+        (read.id.to_string(), read.tag(), Vec::from_iter(read.keys())),
         (KEY.into(), Some("paid"), vec!["a", "b"])
     );
     assert_eq!(Vec::from_iter(read.properties()), [("région", "eu")]);
@@ -59,7 +60,7 @@ fn pipelined_sends_that_make_their_topic_keep_their_order() {
     (0..)
         .zip(sends)
         .for_each(|(offset, opaque)| assert_eq!(remote.reply(opaque).get("queueOffset"), Ok(offset)));
-    assert_eq!(broker.client().describe_topic("orders").unwrap().topic.queues, 4);
+    assert_eq!(broker.client().topic("orders").unwrap().topic.queues, 4);
 }
 
 #[test]

@@ -84,6 +84,7 @@ fn after_a_kill_any_producer_of_the_group_is_asked_about_an_undecided_transactio
         "--transaction-checks",
         "1000",
     ]);
+    broker.remote().ok(send("immune", &[HALF[0], HALF[1], ("CHECK_IMMUNITY_TIME_IN_SECONDS", "3600")]));
     let half = broker.remote().ok(send("x", &[HALF[0], HALF[1], ("UNIQ_KEY", "k")]));
     broker.restart();
     let mut remote = broker.remote();
