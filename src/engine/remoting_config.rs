@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 /// Whether and where something listens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Listen<T = SocketAddr> {
-    /// Where RocketMQ does, on loopback. If the native protocol's port is left to be picked, so is this one.
+    /// Where RocketMQ does, on loopback. If the native or the Remoting port is left to be picked, so is this one.
     #[default]
     Usual,
     /// Nowhere.

@@ -27,17 +27,16 @@ pub struct Listeners {
 impl Ports {
     pub fn bind(config: &Config, shards: usize) -> Result<Self, ServerError> {
         let settings = &config.remoting;
-        let address = |listen, usual| match listen {
-            Listen::Usual => {
-                Some((Ipv4Addr::LOCALHOST, if config.listen.port() == 0 { 0 } else { usual }).into())
-            }
+        // Where the port before it is left to be picked, as for tests, a usual one is picked too.
+        let address = |listen, usual, before: SocketAddr| match listen {
+            Listen::Usual => Some((Ipv4Addr::LOCALHOST, if before.port() == 0 { 0 } else { usual }).into()),
             Listen::Off => None,
             Listen::At(addr) => Some(addr),
         };
         let (native, sockets) = listener::bind("listen", config.listen, shards)?;
         let listeners = sockets.into_iter().map(|native| Listeners { native, remoting: Vec::new() });
         let mut ports = Self { native, remoting: None, namesrv: None, listeners: listeners.collect() };
-        let Some(asked) = address(settings.listen, REMOTING_PORT) else {
+        let Some(asked) = address(settings.listen, REMOTING_PORT, config.listen) else {
             return match settings.namesrv_listen {
                 Listen::Usual | Listen::Off if settings.name_servers.is_empty() => Ok(ports),
                 _ => {
@@ -54,7 +53,9 @@ impl Ports {
         vip_port.map(|port| ports.add_remoting("vip-port", (asked.ip(), port).into())).transpose()?;
         ports.remoting = Some((bound, identify(config, bound)?));
         let is_left_to_others = settings.namesrv_listen == Listen::Usual && !settings.name_servers.is_empty();
-        if let Some(addr) = address(settings.namesrv_listen, NAMESRV_PORT).filter(|_| !is_left_to_others) {
+        if let Some(addr) =
+            address(settings.namesrv_listen, NAMESRV_PORT, asked).filter(|_| !is_left_to_others)
+        {
             ports.namesrv = Some(
                 TcpListener::bind(addr).map_err(|cause| listener::refusal("namesrv-listen", addr, cause))?,
             );

@@ -8,7 +8,8 @@ use std::process::Command;
 use tempfile::TempDir;
 
 /// Small, because tests run side by side and executors take locked memory.
-const DEFAULTS: [[&str; 2]; 3] = [["--shards", "3"], ["--segment-size", "16MiB"], ["--memory", "64MiB"]];
+const DEFAULTS: [[&str; 2]; 4] =
+    [["--shards", "3"], ["--remoting", "127.0.0.1:0"], ["--segment-size", "16MiB"], ["--memory", "64MiB"]];
 
 /// `ringmq serve` on a free port and a directory of its own. It is killed when dropped.
 pub struct Broker {
