@@ -9,9 +9,8 @@ fi
 scratch=$(mktemp -d "${PERF_DIR:-$root/target}/perf-XXXXXX")
 broker=
 
-# start_broker [SERVE_FLAG...]: sets $broker to its process id, and exports RINGMQ_ADDR.
+# start_broker [SERVE_FLAG...]: sets $broker to its process id and $ready to its first line, and exports RINGMQ_ADDR.
 start_broker() {
-  local ready
   exec 3< <(exec "$RINGMQ" serve --log warn --listen 127.0.0.1:0 --data-dir "$scratch/data" "$@")
   broker=$!
   read -r ready <&3
