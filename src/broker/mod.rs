@@ -5,6 +5,7 @@
 //! Start with [`State`], which is one shard's. The writer has a [`Pacer`] and a [`Schedule`].
 
 mod catalog;
+mod meter;
 mod once;
 mod pacer;
 mod parked;
@@ -17,6 +18,7 @@ mod state;
 mod streams;
 
 pub use catalog::{Catalog, Need, OPERATOR, check_queue, within};
+pub use meter::{FlowFigures, GROUP_PERIODS_MS, Meters, Rate};
 pub use pacer::{FRAME_BYTES_MAX, Pace, Pacer, Waiting};
 pub use rosters::{RosterKey, Rosters};
 pub use rules::{Now, Rules};

@@ -21,6 +21,6 @@ pub use config::Config;
 pub use cores::{Engine, Plan, Stopper};
 pub use error::ServerError;
 pub use local::{Credit, Permit, Signal, timeout};
-pub use operations::{Located, Membership, Pulled, Resume, SendBack, Stored};
+pub use operations::{Located, Membership, Pulled, Reading, Resume, SendBack, Stored};
 pub use remoting_config::{Listen, RemotingConfig};
 pub use shard::{Read, Shard};

@@ -28,6 +28,8 @@ pub struct Progress {
     pub assignee: MemberId,
     /// Whether it was reset, and no consumer that keeps its own place has read from there since.
     pub is_reset_unheard: bool,
+    /// Where the latest pull began. Its consumer has fetched all that is before.
+    pub pulled_to: u64,
     /// In an ordered group: nobody may lease until the first, and only the head's holder until the second.
     pub suspended_until: Timestamp,
     pub reserved_until: Timestamp,

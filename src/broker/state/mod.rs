@@ -9,6 +9,7 @@ mod releasing;
 mod saved;
 mod sending;
 mod sending_back;
+mod statistics;
 
 pub use apply::{Audience, Changed};
 pub use failing::{Failure, Terms};

@@ -24,7 +24,9 @@ impl State {
         if known.settings.paused {
             return Err(Error::new(ErrorCode::Closed, format!("group {} is paused", known.name)));
         }
-        if let Some(progress) = self.progress_mut(group, queue).filter(|progress| progress.is_reset_unheard) {
+        let mut progress = self.progress_mut(group, queue);
+        progress.iter_mut().for_each(|progress| progress.pulled_to = offset);
+        if let Some(progress) = progress.filter(|progress| progress.is_reset_unheard) {
             progress.is_reset_unheard = offset != progress.latest.watermark();
             return Ok(progress.is_reset_unheard.then(|| progress.latest.watermark()));
         }

@@ -1,6 +1,6 @@
 //! Groups: their settings, and their places in queues.
 
-use crate::broker::{Backlog, Move, Need, OPERATOR, SETTINGS_SHARD, check_queue};
+use crate::broker::{Backlog, Move, Need, OPERATOR, RosterKey, SETTINGS_SHARD, check_queue};
 use crate::engine::Shard;
 use crate::engine::shard::Awaited;
 use crate::model::{
@@ -79,12 +79,20 @@ impl Shard {
     /// Ends the group's leases on the topic, and has its offset consumers go on from `start`.
     pub async fn reset_group(self: &Rc<Self>, group: &Name, topic: &Topic, start: Start) -> Result<Vec<u64>> {
         let (key, offsets) = ((self.listing(group, topic).await?, topic.id), self.seek(topic, start).await?);
-        self.move_group(key.0, topic.queue_ids().zip(offsets.iter().map(|offset| (*offset, Move::Reset))))
+        self.reset(key, topic.queue_ids().zip(offsets.clone())).await.map(|()| offsets)
+    }
+
+    pub(super) async fn reset(
+        self: &Rc<Self>,
+        key: RosterKey,
+        offsets: impl IntoIterator<Item = (QueueId, u64)>,
+    ) -> Result<()> {
+        self.move_group(key.0, offsets.into_iter().map(|(queue, offset)| (queue, (offset, Move::Reset))))
             .await?;
         let renew = async move |shard: Rc<Self>| {
             shard.state.borrow_mut().rosters.renew(key);
             shard.held.release(&Awaited::Roster(key));
-            Ok(offsets)
+            Ok(())
         };
         self.ask(SETTINGS_SHARD, renew).await
     }
@@ -202,7 +210,12 @@ impl Shard {
     ) -> Result<()> {
         let work = async move |owner: Rc<Self>, share: Vec<(QueueId, (u64, Move))>| {
             let one = |(queue, (offset, how))| {
-                owner.decide(|state, log| state.move_group(group, queue, offset, how, log))
+                owner.decide(|state, log| {
+                    state.move_group(group, queue, offset, how, &mut |fact, body| {
+                        owner.meter_move(how, fact);
+                        log(fact, body);
+                    })
+                })
             };
             let results = share.into_iter().map(one).collect();
             owner.committed().await.map(|()| results)

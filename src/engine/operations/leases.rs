@@ -113,6 +113,7 @@ impl Shard {
             return self.on_every_shard(undo).await.and(Err(ended));
         }
         let ordered = self.state.borrow().catalog().group_by_id(group)?.settings.ordered;
+        self.meter_get(Some((group, topic)), leased.iter().flat_map(|it| &it.batches).map(|it| &it.stored));
         Ok(Leased { ordered, ..leased.unwrap_or_default() })
     }
 

@@ -70,6 +70,7 @@ impl Shard {
                     Ok(accepted) => accepted,
                     Err(refusal) => return answer.send(owner, Err(refusal)),
                 };
+                owner.meters.borrow_mut().note_put(now.steady, records.iter().map(|(_, count)| count).sum());
                 owner.after_commit(move |owner| {
                     records.iter_mut().for_each(|(position, _)| *position += owner.submission_position());
                     let placed = match accepted {
@@ -122,7 +123,7 @@ impl Shard {
         reader: &Rc<Credit>,
     ) -> Result<Fetched> {
         match self.fetch_for(None, (topic, queue), read, wait_ms, reader).await? {
-            Pulled::Fetched(fetched) => Ok(fetched),
+            Pulled::Fetched(fetched) => Ok(fetched).inspect(|it| self.meter_get(None, &it.batches)),
             Pulled::Moved { .. } => unreachable!("only a group is reset"),
         }
     }

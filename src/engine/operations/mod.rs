@@ -9,6 +9,7 @@ mod messages;
 mod overview;
 mod positions;
 mod pulls;
+mod statistics;
 mod topics;
 mod transactions;
 
@@ -16,6 +17,7 @@ pub use members::Membership;
 pub use messages::Stored;
 pub use positions::{Located, SendBack};
 pub use pulls::{Pulled, Resume};
+pub use statistics::Reading;
 
 use super::{Config, Shard};
 use crate::broker::{Catalog, Rosters, SETTINGS_SHARD};

@@ -1,6 +1,7 @@
 //! What tools that manage a whole broker need: the catalog in pages, and changes that are made in one step.
 
-use crate::engine::Shard;
+use crate::broker::check_queue;
+use crate::engine::{Shard, shard::Awaited};
 use crate::model::{GroupSettings, Name, Result, Timestamp, Topic, TopicChange};
 use std::{ops::Range, rc::Rc};
 
@@ -37,6 +38,36 @@ impl Shard {
         changes: Vec<TopicChange>,
     ) -> Result<()> {
         self.change_settings(move |catalog| catalog.define_topic(&name, queues.max(1), &changes)).await
+    }
+
+    /// As [`Self::reset_group`], to an offset in each of some queues. Pulls that wait there learn of it at once.
+    pub async fn reset_queues(
+        self: &Rc<Self>,
+        group: &Name,
+        topic: &Topic,
+        offsets: &[(u32, u64)],
+    ) -> Result<()> {
+        let checked = offsets.iter().map(|&(index, offset)| Ok((check_queue(topic, index)?, offset)));
+        let offsets = checked.collect::<Result<Vec<_>>>()?;
+        self.reset((self.pulled_listing(group, topic).await?, topic.id), offsets.clone()).await?;
+        let wake = async |owner: &Self, queue| {
+            owner.held.release(&Awaited::Queue(queue));
+            Ok(())
+        };
+        self.of_each_queue(offsets.into_iter().map(|(queue, _)| queue), wake).await.map(drop)
+    }
+
+    /// The groups that keep their progress in the topic.
+    pub fn readers(&self, topic: &Name) -> Vec<Name> {
+        let state = self.state.borrow();
+        state.catalog().groups().filter(|it| it.listing(topic).is_some()).map(|it| it.name.clone()).collect()
+    }
+
+    /// The topics that the group reads and that exist, and then its retry topic, if it has one.
+    pub fn read_topics(&self, group: &Name) -> Result<Vec<Topic>> {
+        let (group, state) = (self.group(group)?, self.state.borrow());
+        let listed = group.topics.iter().filter_map(|listing| state.catalog().topic(&listing.topic).ok());
+        Ok(listed.chain(state.catalog().retry_topic(&group)).cloned().collect())
     }
 }
 

@@ -45,7 +45,12 @@ impl Shard {
     ) -> Result<Pulled> {
         let group =
             if commit.is_some() { self.pulled_listing(group, topic).await? } else { self.group(group)?.id };
-        self.fetch_for(Some(Puller { group, commit }), (topic, queue), read, wait_ms, reader).await
+        let pulled =
+            self.fetch_for(Some(Puller { group, commit }), (topic, queue), read, wait_ms, reader).await?;
+        if let Pulled::Fetched(fetched) = &pulled {
+            self.meter_get(Some((group, topic.id)), &fetched.batches);
+        }
+        Ok(pulled)
     }
 
     /// Moves the group to `offset`: back too, if it `may_rewind`. Unless it `is_awaited`, that rides a later commit.
@@ -123,7 +128,7 @@ impl Shard {
         self.ask(self.owner(queue), async move |owner| owner.stored_at(queue, offset).await).await
     }
 
-    async fn stored_at(&self, queue: QueueId, offset: u64) -> Result<Option<Timestamp>> {
+    pub(super) async fn stored_at(&self, queue: QueueId, offset: u64) -> Result<Option<Timestamp>> {
         Ok(self
             .locate(queue, Target::Offset(offset), Extent::ONE_RECORD)
             .await?
@@ -175,7 +180,7 @@ impl Shard {
     }
 
     /// As [`Self::listing`], but such a consumer may read its group's own retries and dead letters, unlisted.
-    async fn pulled_listing(self: &Rc<Self>, group: &Name, topic: &Topic) -> Result<GroupId> {
+    pub(super) async fn pulled_listing(self: &Rc<Self>, group: &Name, topic: &Topic) -> Result<GroupId> {
         let group = self.group(group)?;
         if group.filter(&topic.name).is_none() && !group.is_own_topic(&topic.name) {
             let need = Need::Listing { group: group.id, topic: topic.name.clone() };

@@ -18,8 +18,8 @@ pub use supply::{Supplied, Trigger, Visit, Want};
 use super::cores::Common;
 use super::links::{Job, ShardLinks, ToPeer, ToWriter};
 use super::local::{Credit, Outbox, Signal};
-use crate::broker::{Now, State};
-use crate::model::{Fate, Name, Result, Timestamp};
+use crate::broker::{Meters, Now, State};
+use crate::model::{Fate, Name, QueueId, Result, Timestamp};
 use crate::store::StoreError;
 use crate::store::index::Archive;
 use crate::store::log::{LogReader, Segment};
@@ -54,6 +54,9 @@ pub struct Shard {
     pub(super) number: usize,
     pub(super) common: Arc<Common>,
     pub(super) state: RefCell<State>,
+    pub(super) meters: RefCell<Meters>,
+    /// The oldest message in its queues, once an operator has asked.
+    pub(super) oldest: Cell<Option<(Timestamp, QueueId)>>,
     phase: Cell<Phase>,
     phase_changed: Signal,
     catalog_changed: Signal,
@@ -103,6 +106,8 @@ impl Shard {
                 common.clock.started_at(),
             )
             .into(),
+            meters: RefCell::default(),
+            oldest: Cell::default(),
             phase: Phase::Replaying.into(),
             phase_changed: Signal::default(),
             catalog_changed: Signal::default(),

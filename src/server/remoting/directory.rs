@@ -127,6 +127,10 @@ impl Directory {
         self.lock().find(Key::Producer(group.clone()))
     }
 
+    pub fn all(&self) -> Vec<Arc<Client>> {
+        self.lock().by_session.values().cloned().collect()
+    }
+
     /// The connections that go by `id`, oldest first.
     pub fn named(&self, id: &str) -> Vec<Arc<Client>> {
         self.lock().find(Key::Id(id.into()))

@@ -61,7 +61,6 @@ pub mod request {
     pub const GET_CONSUMER_RUNNING_INFO: i32 = 307;
     pub const CONSUME_MESSAGE_DIRECTLY: i32 = 309;
     pub const SEND_MESSAGE_V2: i32 = 310;
-    pub const CLONE_GROUP_OFFSET: i32 = 314;
     pub const VIEW_BROKER_STATS_DATA: i32 = 315;
     pub const GET_BROKER_CONSUME_STATS: i32 = 317;
     pub const SEND_BATCH_MESSAGE: i32 = 320;

@@ -1,13 +1,11 @@
-//! The broker's own settings and figures, under RocketMQ's names.
+//! The broker's own settings, under RocketMQ's names.
 
 use super::invalid;
 use super::listing::data_version;
 use crate::model::FlushMode;
 use crate::server::remoting::Session;
 use crate::server::remoting::refusal::{Answer, Refusal, success};
-use crate::wire::remoting::{Command, VERSION, codes::reply, routes::perm};
-use serde_json::json;
-use std::collections::BTreeMap;
+use crate::wire::remoting::{Command, codes::reply, routes::perm};
 use std::time::Duration;
 
 const PERMISSION_KEY: &str = "brokerPermission";
@@ -65,17 +63,19 @@ fn escaped(text: &str) -> String {
 
 /// Opens or closes the broker to sends. Nothing else can be changed while it runs.
 pub async fn update(session: &Session, request: &Command) -> Answer {
-    let (body, mut writable) = (String::from_utf8_lossy(&request.body), None);
-    for line in body.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with(['#', '!'])) {
-        let (key, value) = line.split_once('=').unwrap_or((line, ""));
-        let (key, value) = (key.trim(), value.trim());
+    let changes = java_properties::read(&request.body[..]);
+    let mut writable = None;
+    for (key, value) in changes.map_err(|cause| invalid(format!("the body is wrong: {cause}")))? {
         if key != PERMISSION_KEY {
             let why =
                 format!("{key:.100} cannot be changed while the broker runs: only {PERMISSION_KEY} can");
             return Err(Refusal::new(reply::NO_PERMISSION, why));
         }
-        let bits =
-            value.parse::<u32>().ok().filter(|bits| bits & !(perm::WRITE | perm::INHERIT) == perm::READ);
+        let bits = value
+            .trim()
+            .parse::<u32>()
+            .ok()
+            .filter(|bits| bits & !(perm::WRITE | perm::INHERIT) == perm::READ);
         let wrong = || invalid(format!("{key} cannot be {value:.100}: use 4 (read) or 6 (read and write)"));
         writable = Some(bits.ok_or_else(wrong)? & perm::WRITE != 0);
     }
@@ -83,17 +83,4 @@ pub async fn update(session: &Session, request: &Command) -> Answer {
         session.shard.set_writable(writable).await?;
     }
     Ok(success())
-}
-
-pub async fn runtime(Session { shard, .. }: &Session) -> Answer {
-    let status = shard.status().await?;
-    let figures: &[(&str, &dyn ToString)] = &[
-        ("brokerActive", &true),
-        ("brokerVersion", &VERSION),
-        ("brokerVersionDesc", &format!("ringmq-{}", status.version)),
-        ("bootTimestamp", &status.started_at.0),
-        ("timerCongestNum", &status.parked.timers),
-    ];
-    let table = BTreeMap::from_iter(figures.iter().map(|(key, value)| (key, value.to_string())));
-    Ok(success().with_json(&json!({ "table": table })))
 }

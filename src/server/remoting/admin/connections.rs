@@ -1,7 +1,7 @@
 //! Who is connected, and the questions that are passed on to them.
 
 use super::{invalid, messages};
-use crate::model::{Mode, Name};
+use crate::model::{MemberStatus, Mode, Name};
 use crate::server::remoting::Session;
 use crate::server::remoting::directory::Client;
 use crate::server::remoting::refusal::{Answer, Refusal, success};
@@ -16,48 +16,54 @@ use std::sync::Arc;
 /// For a client that does not speak Remoting itself, or has not said.
 const OTHER_LANGUAGE: &str = "OTHER";
 
+fn language(client: &Client) -> &str {
+    if client.language.is_empty() { OTHER_LANGUAGE } else { &client.language }
+}
+
 fn connection(client: &Client) -> Value {
-    let language = Some(client.language.as_str()).filter(|it| !it.is_empty()).unwrap_or(OTHER_LANGUAGE);
-    json!({ "clientId": client.id, "clientAddr": client.peer, "language": language, "version": client.version })
+    json!({ "clientId": client.id, "clientAddr": client.peer, "language": language(client), "version": client.version })
 }
 
 pub async fn consumers(session: &Session, request: &Command) -> Answer {
     let group: Name = request.get("consumerGroup")?;
     let clients = session.office.front.directory.consumers(&group);
-    let mut connections = Vec::from_iter(clients.iter().map(|client| connection(client)));
-    let mut table = BTreeMap::from_iter(
-        subscriptions(&clients, &group).into_iter().map(|(topic, it)| (topic.to_owned(), shown(it))),
-    );
-    let mut manner = clients
-        .last()
-        .map(|client| &client.consumers[&group].data)
-        .map(|data| [data.consume_type(), data.message_model(), data.consume_from_where()]);
-    // Native members, and those who pop through a proxy, send no heartbeat. Any other's label ends in its address.
-    let (listed, mut labels) =
-        (BTreeSet::from_iter(clients.iter().map(|it| format!("{})", it.peer))), BTreeSet::new());
-    for topic in session.shard.describe_group(group.clone()).await.map(|it| it.topics).unwrap_or_default() {
-        for member in topic.members.into_iter().filter(|member| member.mode != Mode::Pull) {
-            if member.label.rsplit_once('(').is_none_or(|(_, peer)| !listed.contains(peer)) {
-                let model = if member.mode == Mode::Broadcast { "BROADCASTING" } else { "CLUSTERING" };
-                manner.get_or_insert(["CONSUME_PASSIVELY", model, "CONSUME_FROM_LAST_OFFSET"]);
-                let subscription =
-                    json!({ "topic": topic.topic, "subString": member.filter, "subVersion": 0 });
-                table.entry(topic.topic.to_string()).or_insert(subscription);
-                labels.insert(member.label);
-            }
+    let silent = silent_members(session, &group, &clients).await;
+    let [kind, model, start] = match (clients.last().map(|it| &it.consumers[&group].data), silent.first()) {
+        (Some(data), _) => [data.consume_type(), data.message_model(), data.consume_from_where()],
+        (None, Some((_, member))) => {
+            let model = if member.mode == Mode::Broadcast { "BROADCASTING" } else { "CLUSTERING" };
+            ["CONSUME_PASSIVELY", model, "CONSUME_FROM_LAST_OFFSET"]
         }
-    }
+        (None, None) => return Err(offline(reply::CONSUMER_NOT_ONLINE, &group)),
+    };
+    let labels = BTreeSet::from_iter(silent.iter().map(|(_, member)| &member.label));
     let unheard =
         |label| json!({ "clientId": label, "clientAddr": "", "language": OTHER_LANGUAGE, "version": 0 });
-    connections.extend(labels.into_iter().map(unheard));
-    let [kind, model, start] = manner.ok_or_else(|| offline(reply::CONSUMER_NOT_ONLINE, &group))?;
+    let connections = clients.iter().map(|client| connection(client)).chain(labels.into_iter().map(unheard));
+    let filters = silent.iter().map(|(topic, member)| {
+        (topic.as_str(), json!({ "topic": topic, "subString": member.filter, "subVersion": 0 }))
+    });
+    let subscribed = subscriptions(&clients, &group).into_iter().map(|(topic, data)| (topic, shown(data)));
     Ok(success().with_json(&json!({
-        "connectionSet": connections,
-        "subscriptionTable": table,
+        "connectionSet": Vec::from_iter(connections),
+        "subscriptionTable": BTreeMap::from_iter(filters.chain(subscribed)),
         "consumeType": kind,
         "messageModel": model,
         "consumeFromWhere": start,
     })))
+}
+
+/// The members that send no heartbeat, each with its topic: native ones, and those who pop through a proxy.
+async fn silent_members(session: &Session, group: &Name, heard: &[Arc<Client>]) -> Vec<(Name, MemberStatus)> {
+    // The label of a member that speaks Remoting ends in its address.
+    let endings = BTreeSet::from_iter(heard.iter().map(|client| format!("{})", client.peer)));
+    let is_silent = |member: &MemberStatus| {
+        member.mode != Mode::Pull
+            && member.label.rsplit_once('(').is_none_or(|(_, end)| !endings.contains(end))
+    };
+    let topics = session.shard.describe_group(group.clone()).await.map(|it| it.topics).unwrap_or_default();
+    let members = topics.into_iter().flat_map(|it| std::iter::repeat(it.topic).zip(it.members));
+    members.filter(|(_, member)| is_silent(member)).collect()
 }
 
 fn offline(code: i32, group: &Name) -> Refusal {
@@ -101,6 +107,15 @@ pub fn producers(session: &Session, request: &Command) -> Answer {
     }
 }
 
+pub fn all_producers(session: &Session) -> Command {
+    let (clients, mut table) = (session.office.front.directory.all(), BTreeMap::<_, Vec<_>>::new());
+    for client in &clients {
+        let shown = json!({ "clientId": client.id, "remoteIP": client.peer, "language": language(client), "version": client.version });
+        client.producers.iter().for_each(|group| table.entry(group).or_default().push(shown.clone()));
+    }
+    success().with_json(&json!({ "data": table }))
+}
+
 /// Passes `request` on to the consumer that it names, and its reply back.
 pub async fn relay(session: &Session, request: Command) -> Answer {
     let (group, id): (Name, String) = (request.get("consumerGroup")?, request.get("clientId")?);
@@ -136,13 +151,13 @@ pub async fn offsets(session: &Session, request: &Command) -> Answer {
         Command::request(request::GET_CONSUMER_STATUS_FROM_CLIENT).with("topic", topic).with("group", group);
     let answers = join_all(clients.iter().map(|client| client.address.call(asked.clone()))).await;
     let entries = clients.iter().zip(answers).filter_map(|(client, answer)| {
-        Some(format!("{}:{}", json!(client.id), offset_table(&answer.ok()?.body)?))
+        Some(format!("{}:{}", json!(client.id), table_in(&answer.ok()?.body)?))
     });
     Ok(success().with_body(format!(r#"{{"consumerTable":{{{}}}}}"#, Vec::from_iter(entries).join(","))))
 }
 
 /// The table in a consumer's answer. Its keys are objects, so no JSON library reads it; no name has a brace.
-fn offset_table(body: &[u8]) -> Option<&str> {
+fn table_in(body: &[u8]) -> Option<&str> {
     let (_, rest) = str::from_utf8(body).ok()?.split_once(r#""messageQueueTable":"#)?;
     let mut depth = 0;
     let end = rest.bytes().position(|byte| {

@@ -6,6 +6,9 @@ mod connections;
 mod groups;
 mod listing;
 mod messages;
+mod progress;
+mod queues;
+mod statistics;
 mod topics;
 
 use super::Session;
@@ -34,8 +37,17 @@ pub async fn perform(session: &Rc<Session>, request: &Command) -> Answer {
         GET_ALL_SUBSCRIPTIONGROUP_CONFIG => groups::list(session, request),
         SET_MESSAGE_REQUEST_MODE => groups::set_mode(session, request).await,
 
+        GET_TOPIC_STATS_INFO => progress::of_topic(session, request).await,
+        GET_CONSUME_STATS => progress::of_group(session, request).await,
+        GET_BROKER_CONSUME_STATS => progress::of_all_groups(session, request).await,
+        QUERY_CONSUME_TIME_SPAN => progress::time_spans(session, request).await,
+        QUERY_TOPIC_CONSUME_BY_WHO => progress::readers(session, request),
+        QUERY_TOPICS_BY_CONSUMER => progress::read_topics(session, request),
+        INVOKE_BROKER_TO_RESET_OFFSET => progress::reset(session, request).await,
+
         GET_CONSUMER_CONNECTION_LIST => connections::consumers(session, request).await,
         GET_PRODUCER_CONNECTION_LIST => connections::producers(session, request),
+        GET_ALL_PRODUCER_INFO => Ok(connections::all_producers(session)),
         QUERY_SUBSCRIPTION_BY_CONSUMER => connections::subscription(session, request),
         GET_CONSUMER_RUNNING_INFO => connections::relay(session, request.clone()).await,
         CONSUME_MESSAGE_DIRECTLY => connections::consume_directly(session, request).await,
@@ -47,7 +59,8 @@ pub async fn perform(session: &Rc<Session>, request: &Command) -> Answer {
 
         GET_BROKER_CONFIG => Ok(broker::settings(session)),
         UPDATE_BROKER_CONFIG => broker::update(session, request).await,
-        GET_BROKER_RUNTIME_INFO => broker::runtime(session).await,
+        GET_BROKER_RUNTIME_INFO => statistics::runtime(session).await,
+        VIEW_BROKER_STATS_DATA => statistics::counts(session, request).await,
 
         code => Err(Refusal::new(
             reply::REQUEST_CODE_NOT_SUPPORTED,
