@@ -1,5 +1,6 @@
 //! What RocketMQ's applications ask of a broker, request by request. They use the topic `orders`.
 
+mod admin;
 mod groups;
 mod pops;
 mod ports;
