@@ -10,6 +10,8 @@ use smol_str::SmolStr;
 use std::io::{self, Read};
 use std::{collections::BTreeMap, time::Duration};
 
+/// How zlib starts, and JSON cannot. RocketMQ's brokers say `compressed=false` even when they compress.
+const ZLIB_MARK: u8 = 0x78;
 const INFLATED_BYTES_MAX: u64 = 64 << 20;
 /// A host's name and a port.
 const ADDR_BYTES_MAX: usize = 260;
@@ -129,7 +131,7 @@ impl Registration {
         }
         let (version, topics) = if request.body.is_empty() {
             Default::default()
-        } else if request.optional("compressed")? == Some(true) {
+        } else if request.body[0] == ZLIB_MARK {
             inflate(&request.body)
                 .map_err(|cause| invalid(format!("the compressed body is wrong: {cause}")))?
         } else {
@@ -233,7 +235,7 @@ mod tests {
         let read = |plain: &[u8]| {
             let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
             encoder.write_all(plain).unwrap();
-            let request = registration().member.request(request::REGISTER_BROKER).with("compressed", true);
+            let request = registration().member.request(request::REGISTER_BROKER).with("compressed", false);
             Registration::read(&request.with_body(encoder.finish().unwrap()))
         };
         assert_eq!(read(&plain), Ok(registration()));

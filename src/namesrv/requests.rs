@@ -28,7 +28,10 @@ impl State {
                 Ok(self.topics(request.text("cluster")))
             }
             GET_SYSTEM_TOPIC_LIST_FROM_NS => Ok(self.system_topics()),
-            REGISTER_BROKER => self.register(request, source, now),
+            REGISTER_BROKER => self.register(request, source, now).inspect_err(|error| {
+                let addr = request.text("brokerAddr").unwrap_or_default();
+                tracing::warn!("refused the registration of the broker at {addr:.260}: {error}");
+            }),
             UNREGISTER_BROKER => self.unregister(request, source),
             QUERY_DATA_VERSION | BROKER_HEARTBEAT => self.hear(request, now),
             GET_BROKER_MEMBER_GROUP => self.members(request),
@@ -75,10 +78,8 @@ impl State {
 
     fn register(&self, request: &Command, source: Source, now: Instant) -> Result<Command> {
         let registration = Registration::read(request)?;
-        let (Member { name, id, addr, .. }, mut table) = (registration.member.clone(), lock(&self.table));
-        table
-            .register(registration, source, now)
-            .inspect_err(|error| tracing::warn!("refused a registration of {name} from {addr}: {error}"))?;
+        let (Member { name, id, .. }, mut table) = (registration.member.clone(), lock(&self.table));
+        table.register(registration, source, now)?;
         Ok(match table.master(&name).filter(|_| id != MASTER_ID) {
             Some((addr, replication)) => success().with("masterAddr", addr).with("haServerAddr", replication),
             None => success(),

@@ -82,7 +82,7 @@ impl<T: FromStr<Err: Display>> FromStr for OrOff<T> {
     }
 }
 
-/// A `host:port` for others to connect to. The host may be one that only they can look up.
+/// A `host:port` for others to connect to. The host is kept as a name.
 #[derive(Clone, Debug)]
 pub struct Advertised(pub String);
 

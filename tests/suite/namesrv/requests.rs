@@ -106,7 +106,7 @@ fn a_bad_request_is_answered_and_a_bad_frame_ends_only_its_connection() {
         (Command::request(318).with_body("kvConfigPath=elsewhere"), 3, "318 not supported"),
         (Command::request(GET_ROUTEINFO_BY_TOPIC), 1, "topic is missing"),
         (registration(0).with_body("{"), 1, "the body is wrong"),
-        (registration(0).with("compressed", true), 1, "the compressed body is wrong"),
+        (registration(0).with_body(&b"\x78\xda"[..]), 1, "the compressed body is wrong"),
     ] {
         request.opaque = 77;
         let answer = line.call(request);
