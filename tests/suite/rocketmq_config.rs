@@ -1,6 +1,7 @@
 //! `ringmq serve --rocketmq-config`.
 
-use crate::support::{Broker, Finished, Process, ringmq, scratch_dir, wait_until};
+use crate::namesrv::fixtures::{Line, name_server, ready_addr};
+use crate::support::{Broker, Finished, Process, ringmq, scratch_dir, wait_for, wait_until};
 use std::{fs, path::Path};
 
 const FILE: &str = "# 集群配置\n\nbrokerClusterName = Payments  \nbrokerName=broker-x\nbrokerId = 0\ndeleteWhen = 04\n\
@@ -38,6 +39,25 @@ fn flags_win_over_config_and_that_over_the_file() {
         let broker = Broker::start_with(&[&files, flags].concat());
         assert_eq!(broker.client().status().unwrap().flush.name(), flush);
     }
+}
+
+#[test]
+fn the_broker_registers_as_the_file_says() {
+    let (dir, server) = (scratch_dir(), name_server());
+    let path = dir.path().join("broker.conf");
+    fs::write(
+        &path,
+        format!("{FILE}namesrvAddr={};\nbrokerIP1=127.0.0.1\ndefaultTopicQueueNums=2", server.addr()),
+    )
+    .unwrap();
+    let mut broker = Broker::start_with(&["--rocketmq-config", path.to_str().unwrap()]);
+    broker.client().create_topic("orders", None).unwrap();
+    let mut line = Line::to(server.addr());
+    let route = wait_for("the route", || line.route("orders"));
+    assert_eq!((route.brokers[0].cluster.as_str(), route.queues[0].write_queues), ("Payments", 2));
+    assert_eq!(route.master("broker-x"), ready_addr(&broker, "remoting").as_deref());
+    assert_eq!(ready_addr(&broker, "namesrv"), None);
+    assert!(broker.terminate().stderr.contains("runs none itself"));
 }
 
 #[test]

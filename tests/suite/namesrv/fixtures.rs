@@ -1,5 +1,6 @@
 //! Talking to a name server, and standing in for one.
 
+use crate::support::{Broker, PATIENCE};
 use ringmq::model::Name;
 use ringmq::namesrv::{BrokerIdentity, NameServer, Registrar, TopicRoute};
 use ringmq::wire::remoting::routes::Route;
@@ -28,13 +29,19 @@ pub fn registrar(broker: &str, own: Option<&NameServer>, remote: &[String], topi
     registrar
 }
 
+/// One of the addresses in a broker's ready line.
+pub fn ready_addr(broker: &Broker, kind: &str) -> Option<String> {
+    let line = broker.process.stdout();
+    line.split_whitespace().find_map(|field| Some(field.strip_prefix(kind)?.strip_prefix('=')?.into()))
+}
+
 /// One end of a Remoting connection.
 pub struct Line(pub TcpStream);
 
 impl Line {
     pub fn to(addr: impl Display) -> Self {
         let stream = TcpStream::connect(addr.to_string()).unwrap();
-        stream.set_read_timeout(Some(crate::support::PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
         Self(stream)
     }
 

@@ -1,5 +1,6 @@
 //! The name server, and brokers' registrations with it.
 
+mod brokers;
 pub mod fixtures;
 mod registering;
 mod requests;
