@@ -1,6 +1,6 @@
 //! `ringmq serve --rocketmq-config`.
 
-use crate::namesrv::fixtures::{Line, name_server, ready_addr};
+use crate::namesrv::fixtures::{Line, name_server};
 use crate::support::{Broker, Finished, Process, ringmq, scratch_dir, wait_for, wait_until};
 use std::{fs, path::Path};
 
@@ -55,8 +55,8 @@ fn the_broker_registers_as_the_file_says() {
     let mut line = Line::to(server.addr());
     let route = wait_for("the route", || line.route("orders"));
     assert_eq!((route.brokers[0].cluster.as_str(), route.queues[0].write_queues), ("Payments", 2));
-    assert_eq!(route.master("broker-x"), ready_addr(&broker, "remoting").as_deref());
-    assert_eq!(ready_addr(&broker, "namesrv"), None);
+    assert_eq!(route.master("broker-x"), Some(&*broker.remoting_addr()));
+    assert!(!broker.process.stdout().contains("namesrv="));
     assert!(broker.terminate().stderr.contains("runs none itself"));
 }
 

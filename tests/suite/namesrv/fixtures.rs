@@ -1,6 +1,6 @@
 //! Talking to a name server, and standing in for one.
 
-use crate::support::{Broker, PATIENCE};
+use crate::support::PATIENCE;
 use ringmq::model::Name;
 use ringmq::namesrv::{BrokerIdentity, NameServer, Registrar, TopicRoute};
 use ringmq::wire::remoting::routes::Route;
@@ -27,12 +27,6 @@ pub fn registrar(broker: &str, own: Option<&NameServer>, remote: &[String], topi
     let registrar = Registrar::start(identity, own, remote).unwrap();
     registrar.replace_topics(topics.iter().map(|topic| (name(topic), ROUTE)).collect());
     registrar
-}
-
-/// One of the addresses in a broker's ready line.
-pub fn ready_addr(broker: &Broker, kind: &str) -> Option<String> {
-    let line = broker.process.stdout();
-    line.split_whitespace().find_map(|field| Some(field.strip_prefix(kind)?.strip_prefix('=')?.into()))
 }
 
 /// One end of a Remoting connection.
