@@ -7,7 +7,7 @@
 
 use ringmq::client::blocking::{Client, Producer, TransactionalProducer};
 use ringmq::client::{Decision, Failure, Job};
-use ringmq::model::{Message, MessageId, Start};
+use ringmq::model::{Message, MessageId, Start, Ticket};
 use ringmq::testing::Broker;
 use rusqlite::Connection;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -94,7 +94,7 @@ impl Shop {
         }
         // A timer that fires all the same finds the order paid, and does nothing.
         if let Some(ticket) = self.timer(name)? {
-            self.client.cancel_timer(ticket.parse()?)?;
+            self.client.cancel_timer(ticket.parse::<Ticket>()?)?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Arguments that several commands share.
 
-use super::output;
+use super::{output, target::Target};
 use crate::client::Client;
 use crate::model::{Error, ErrorCode, Start, Timestamp, limits::TOPIC_QUEUES_MAX};
 use anyhow::{Result, anyhow, bail, ensure};
@@ -14,7 +14,7 @@ pub struct Noun<Verb: clap::Subcommand> {
     #[command(subcommand)]
     pub verb: Verb,
     #[command(flatten)]
-    pub broker: Broker,
+    pub target: Target,
     #[command(flatten)]
     pub format: Format,
 }

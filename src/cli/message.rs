@@ -1,12 +1,15 @@
 //! `ringmq message`.
 
 use super::args::Noun;
+use super::brokers::flatten;
 use super::output::{count, fields, remark, table, time};
 use super::render::Record;
+use crate::client::OnBroker;
 use crate::model::limits::LISTING_MAX;
-use crate::model::{Found, FoundPlace, GroupStanding, Lookup, Name, Standing};
-use anyhow::{Context, Result, ensure};
+use crate::model::{Found, FoundPlace, GroupStanding, Lookup, Name, Standing, Ticket, Timestamp};
+use anyhow::{Context, Result, bail};
 use serde::Serialize;
+use std::cmp::Reverse;
 
 pub type Messages = Noun<Verb>;
 
@@ -42,16 +45,39 @@ pub enum Verb {
 struct Detail<'a> {
     #[serde(flatten)]
     record: Record<'a>,
-    place: FoundPlace,
+    place: Place,
     groups: &'a [GroupStanding],
+}
+
+/// A [`FoundPlace`] whose ticket names its broker.
+#[derive(Serialize)]
+#[serde(tag = "state", rename_all = "kebab-case")]
+enum Place {
+    Stored { offset: u64 },
+    Scheduled { ticket: String, due: Timestamp },
+    Undecided { ticket: String },
+    Dropped,
 }
 
 impl Messages {
     pub async fn run(self) -> Result<()> {
         let (lookup, count_max) = self.verb.lookup()?;
-        let found = self.broker.connect().await?.find_messages(lookup.clone(), count_max).await?;
-        ensure!(!found.is_empty(), "there is no message {}", describe(&lookup));
-        let details = found.iter().map(Detail::of).collect::<Result<Vec<_>>>()?;
+        let mut brokers = self.target.connect().await?;
+        let lists =
+            brokers.each(async |client| client.find_messages(lookup.clone(), count_max).await).await?;
+        if let Lookup::Key { topic, .. } | Lookup::Offset { topic, .. } = &lookup {
+            brokers.warn_of_absent([topic.as_str()]).await;
+        }
+        let mut found = Vec::from_iter(flatten(&lists));
+        if lists.len() > 1 {
+            found.sort_by_key(|found| Reverse(found.stored_at));
+            found.truncate(count_max as usize);
+        }
+        if found.is_empty() {
+            brokers.close()?;
+            bail!("there is no message {}", describe(&lookup));
+        }
+        let details = found.iter().copied().map(Detail::of).collect::<Result<Vec<_>>>()?;
         self.format.report(&details, Vec::from_iter(details.iter().map(Detail::text)).join("\n\n"))?;
         if found.len() == count_max as usize {
             remark(
@@ -59,7 +85,7 @@ impl Messages {
                 format_args!("stopped after {}; there may be older ones", count(count_max, "message")),
             );
         }
-        Ok(())
+        brokers.close()
     }
 }
 
@@ -86,19 +112,26 @@ fn describe(lookup: &Lookup) -> String {
 }
 
 impl<'a> Detail<'a> {
-    fn of(found: &'a Found) -> Result<Self> {
+    fn of(OnBroker { broker, value: found }: OnBroker<&'a Found>) -> Result<Self> {
         let message = found.message.iter().next().context("the broker's answer holds no message")?;
         let offset = if let FoundPlace::Stored { offset } = found.place { Some(offset) } else { None };
-        let record = Record::new(&found.topic, found.queue, offset, found.stored_at, message);
-        Ok(Self { record, place: found.place, groups: &found.groups })
+        let record = Record::new(broker, &found.topic, found.queue, offset, found.stored_at, message);
+        let named = |value: Ticket| OnBroker { broker, value }.to_string();
+        let place = match found.place {
+            FoundPlace::Stored { offset } => Place::Stored { offset },
+            FoundPlace::Scheduled { ticket, due } => Place::Scheduled { ticket: named(ticket), due },
+            FoundPlace::Undecided { ticket } => Place::Undecided { ticket: named(ticket) },
+            FoundPlace::Dropped => Place::Dropped,
+        };
+        Ok(Self { record, place, groups: &found.groups })
     }
 
     fn text(&self) -> String {
-        let state = match self.place {
-            FoundPlace::Stored { .. } => "in its queue".into(),
-            FoundPlace::Scheduled { ticket, due } => format!("due at {}, ticket {ticket}", time(due)),
-            FoundPlace::Undecided { ticket } => format!("in an undecided transaction, ticket {ticket}"),
-            FoundPlace::Dropped => "cancelled or rolled back".into(),
+        let state = match &self.place {
+            Place::Stored { .. } => "in its queue".into(),
+            Place::Scheduled { ticket, due } => format!("due at {}, ticket {ticket}", time(*due)),
+            Place::Undecided { ticket } => format!("in an undecided transaction, ticket {ticket}"),
+            Place::Dropped => "cancelled or rolled back".into(),
         };
         let text = fields(self.record.fields().into_iter().chain([("state", state)]));
         if self.groups.is_empty() {

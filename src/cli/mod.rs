@@ -2,6 +2,7 @@
 
 mod args;
 mod bench;
+mod brokers;
 mod consume;
 mod dlq;
 mod group;
@@ -13,6 +14,7 @@ mod produce;
 mod render;
 mod serve;
 mod status;
+mod target;
 mod tickets;
 mod timer;
 mod topic;

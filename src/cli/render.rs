@@ -1,7 +1,7 @@
 //! Messages as lines of output.
 
 use super::output::{count, excerpt, time};
-use crate::client::{ReceivedBatch, original_body};
+use crate::client::{BrokerName, ReceivedBatch, original_body};
 use crate::model::{Cause, Compression, MessageView, Name, Origin, Timestamp};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Serialize, Serializer};
@@ -18,13 +18,15 @@ pub fn bodies(batch: &ReceivedBatch, out: &mut Vec<u8>) {
 /// Appends one JSON object a line.
 pub fn json(topic: &Name, batch: &ReceivedBatch, out: &mut Vec<u8>) -> serde_json::Result<()> {
     batch.iter().try_for_each(|(offset, message)| {
-        Record::new(topic, batch.queue, Some(offset), batch.stored_at, message).append_to(out)
+        Record::new(batch.broker, topic, batch.queue, Some(offset), batch.stored_at, message).append_to(out)
     })
 }
 
 /// A message as every command shows it.
 #[derive(Serialize)]
 pub struct Record<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    broker: Option<BrokerName>,
     topic: &'a Name,
     queue: u32,
     offset: Option<u64>,
@@ -46,6 +48,7 @@ pub struct Record<'a> {
 impl<'a> Record<'a> {
     /// `offset` is `None` for a message that has not reached its queue.
     pub fn new(
+        broker: Option<BrokerName>,
         topic: &'a Name,
         queue: u32,
         offset: Option<u64>,
@@ -53,6 +56,7 @@ impl<'a> Record<'a> {
         message: MessageView<'a>,
     ) -> Self {
         Self {
+            broker,
             topic,
             queue,
             offset,
@@ -70,11 +74,9 @@ impl<'a> Record<'a> {
 
     /// What it has, by name, for people.
     pub fn fields(&self) -> Vec<(&'static str, String)> {
-        let mut fields = vec![
-            ("id", self.id.clone()),
-            ("topic", self.topic.to_string()),
-            ("queue", self.queue.to_string()),
-        ];
+        let mut fields = vec![("id", self.id.clone()), ("topic", self.topic.to_string())];
+        fields.extend(self.broker.map(|broker| ("broker", broker.to_string())));
+        fields.push(("queue", self.queue.to_string()));
         fields.extend(self.offset.map(|offset| ("offset", offset.to_string())));
         fields.extend([("born", time(self.born_at)), ("stored", time(self.stored_at))]);
         fields.extend(self.tag.map(|tag| ("tag", tag.into())));

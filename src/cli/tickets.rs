@@ -1,8 +1,10 @@
 //! Deciding parked messages by their tickets, for `timer` and `transaction`.
 
 use super::args::Format;
+use super::brokers::{Brokers, Scope};
 use super::output::count;
-use crate::model::{self, Fate, Ticket};
+use crate::client::OnBroker;
+use crate::model::{Fate, Ticket};
 use anyhow::{Result, ensure};
 use futures_util::{StreamExt, stream};
 use serde_json::json;
@@ -16,10 +18,10 @@ pub struct Words {
     pub dropped: &'static str,
 }
 
-/// Runs `decide` on every ticket and reports on each. Fails unless all of them end as `wanted`.
+/// Has every ticket delivered or dropped, and reports on each. Fails unless all of them end as `wanted`.
 pub async fn decide_all(
-    tickets: &[Ticket],
-    decide: impl AsyncFn(Ticket) -> model::Result<Fate>,
+    brokers: &Brokers,
+    tickets: &[OnBroker<Ticket>],
     wanted: Fate,
     words: Words,
     format: Format,
@@ -30,9 +32,16 @@ pub async fn decide_all(
         Fate::Abandoned => "abandoned, and among its group's dead letters",
         Fate::Forgotten => "unknown: nothing waits under this ticket",
     };
+    // To a broker, cancelling a timer and rolling a transaction back are the same.
+    let decide = async |ticket| match (brokers.scope(), wanted == Fate::Delivered) {
+        (Scope::One(client), true) => client.commit_transaction(ticket).await,
+        (Scope::One(client), false) => client.rollback_transaction(ticket).await,
+        (Scope::All(cluster), true) => cluster.commit_transaction(ticket).await,
+        (Scope::All(cluster), false) => cluster.rollback_transaction(ticket).await,
+    };
     let ends: Vec<_> =
         stream::iter(tickets).map(|&it| decide(it)).buffered(DECISIONS_IN_FLIGHT).collect().await;
-    let (values, lines): (Vec<_>, Vec<_>) = std::iter::zip(tickets, &ends)
+    let (values, lines): (Vec<_>, Vec<_>) = std::iter::zip(tickets.iter().map(ToString::to_string), &ends)
         .map(|(ticket, end)| match end {
             Ok(fate) => {
                 let already = if *fate == wanted || *fate == Fate::Forgotten { "" } else { "already " };

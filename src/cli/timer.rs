@@ -3,6 +3,7 @@
 use super::args::{Consent, Noun};
 use super::output::count;
 use super::tickets::{Words, decide_all};
+use crate::client::OnBroker;
 use crate::model::{Fate, Ticket};
 use anyhow::Result;
 
@@ -16,7 +17,7 @@ pub enum Verb {
     Cancel {
         /// As printed by `produce --after`, `produce --at` or `message find`
         #[arg(value_name = "TICKET", required = true)]
-        tickets: Vec<Ticket>,
+        tickets: Vec<OnBroker<Ticket>>,
         #[command(flatten)]
         consent: Consent,
     },
@@ -24,9 +25,8 @@ pub enum Verb {
 
 impl Timers {
     pub async fn run(self) -> Result<()> {
-        let (client, Verb::Cancel { tickets, consent }) = (self.broker.connect().await?, self.verb);
+        let (brokers, Verb::Cancel { tickets, consent }) = (self.target.connect().await?, self.verb);
         consent.ask(&format!("cancel {} for good", count(tickets.len() as u64, "timer")))?;
-        decide_all(&tickets, async |it| client.cancel_timer(it).await, Fate::Dropped, WORDS, self.format)
-            .await
+        decide_all(&brokers, &tickets, Fate::Dropped, WORDS, self.format).await
     }
 }

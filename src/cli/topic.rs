@@ -1,13 +1,14 @@
 //! `ringmq topic`.
 
 use super::args::{self, Consent, Format, Noun};
+use super::brokers::{Brokers, Scope, flatten};
 use super::listing::describe_all;
-use super::output::{count, duration, table};
-use crate::client::Client;
+use super::output::{self, count, duration, table};
+use crate::client::{BrokerName, Client, OnBroker};
 use crate::model::{
-    DEAD_LETTER_TOPIC_PREFIX, Name, QueueRange, RETRY_TOPIC_PREFIX, Topic, TopicChange, TopicStatus,
+    self, DEAD_LETTER_TOPIC_PREFIX, Name, QueueRange, RETRY_TOPIC_PREFIX, Topic, TopicChange, TopicStatus,
 };
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 pub type Topics = Noun<Verb>;
@@ -18,7 +19,7 @@ pub enum Verb {
     Create {
         /// The topic's name
         topic: Name,
-        /// How many queues [default: 8, or one a shard if that is more]
+        /// How many queues, on each broker [default: 8, or one a shard if that is more]
         #[arg(long, value_name = "N", value_parser = args::queue_count())]
         queues: Option<u32>,
     },
@@ -29,7 +30,8 @@ pub enum Verb {
         #[arg(long, short)]
         all: bool,
     },
-    /// Show the offsets that each queue holds
+    /// Show its settings, and the offsets that each queue holds
+    #[command(visible_alias = "describe")]
     Show {
         /// The topic's name
         topic: Name,
@@ -38,15 +40,16 @@ pub enum Verb {
     Set {
         /// The topic's name
         topic: Name,
-        /// For how long an idempotency key turns away other messages with the same (10m, 24h)
-        #[arg(long, value_name = "TIME", value_parser = args::milliseconds)]
-        idempotency_window: u64,
+        #[command(flatten)]
+        settings: Settings,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Add queues. Most keys then pick another queue, so order and idempotency across the change are lost
     Grow {
         /// The topic's name
         topic: Name,
-        /// How many queues it shall have in all
+        /// How many queues it shall have in all, on each broker
         #[arg(long, value_name = "N", value_parser = args::queue_count())]
         queues: u32,
         #[command(flatten)]
@@ -60,6 +63,23 @@ pub enum Verb {
         #[command(flatten)]
         consent: Consent,
     },
+}
+
+#[derive(clap::Args)]
+#[group(required = true)]
+pub struct Settings {
+    /// For how long an idempotency key turns away other messages with the same (10m, 24h)
+    #[arg(long, value_name = "TIME", value_parser = args::milliseconds)]
+    idempotency_window: Option<u64>,
+    /// Whether producers may send to it
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    writable: Option<bool>,
+    /// Whether consumers may read it
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    readable: Option<bool>,
+    /// With --namesrv, the brokers that its keys are divided among. A key that moves loses its order
+    #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
+    key_brokers: Vec<BrokerName>,
 }
 
 #[derive(Serialize)]
@@ -88,68 +108,155 @@ fn messages(range: &QueueRange) -> u64 {
 
 impl Topics {
     pub async fn run(self) -> Result<()> {
-        let (client, format) = (self.broker.connect().await?, self.format);
+        let (mut brokers, format) = (self.target.connect().await?, self.format);
         match self.verb {
             Verb::Create { topic, queues } => {
-                let created = client.create_topic(topic.as_str(), queues).await?;
-                format.report(
-                    &created,
-                    format!("created topic {topic} with {}", count(created.queues, "queue")),
-                )
+                let created = create(&brokers, topic.as_str(), queues).await?;
+                let text = |it: &Topic| format!("created topic {topic} with {}", count(it.queues, "queue"));
+                brokers.report(format, &created, |it| (it, text(it)))?;
             }
-            Verb::List { all } => list(&client, all, format).await,
-            Verb::Set { topic, idempotency_window } => {
-                let change = TopicChange::IdempotencyWindowMs(idempotency_window);
-                let changed = client.configure_topic(topic.as_str(), &[change]).await?;
-                let window = duration(changed.idempotency_window_ms);
-                format.report(&changed, format!("topic {topic} now honours idempotency keys for {window}"))
+            Verb::List { all } => list(&mut brokers, all, format).await?,
+            Verb::Set { topic, settings, consent } => {
+                set(&mut brokers, topic.as_str(), settings, consent, format).await?
             }
-            Verb::Show { topic } => show(&client.topic(topic.as_str()).await?, format),
+            Verb::Show { topic } => show(&mut brokers, topic.as_str(), format).await?,
             Verb::Grow { topic, queues, consent } => {
-                let before = client.topic(topic.as_str()).await?.topic.queues;
+                let statuses = describe(&mut brokers, topic.as_str()).await?;
+                let before = statuses.iter().map(|it| it.topic.queues).min().unwrap_or_default();
                 ensure!(queues > before, "topic {topic} has {}, and can only grow", count(before, "queue"));
                 consent.ask(&format!(
                     "grow topic {topic} from {before} to {queues} queues for good, which moves keys: a key's new \
                      messages may be read before its old ones, and a repeated idempotency key may be stored again"
                 ))?;
-                let grown = client.grow_topic(topic.as_str(), queues).await?;
-                format.report(&grown, format!("topic {topic} now has {}", count(grown.queues, "queue")))
+                brokers.require_all_of(topic.as_str()).await?;
+                let grow = async |client: &Client| match client.topic(topic.as_str()).await?.topic {
+                    small if small.queues < queues => client.grow_topic(topic.as_str(), queues).await,
+                    large => Ok(large),
+                };
+                let grown = brokers.each(grow).await?;
+                let text = |it: &Topic| format!("topic {topic} now has {}", count(it.queues, "queue"));
+                brokers.report(format, &grown, |it| (it, text(it)))?;
             }
             Verb::Delete { topic, consent } => {
-                let status = client.topic(topic.as_str()).await?;
-                let summary = Summary::of(&status);
+                let mut statuses = describe(&mut brokers, topic.as_str()).await?;
                 consent
-                    .ask(&format!("delete topic {topic} and its {}", count(summary.messages, "message")))?;
-                client.delete_topic(topic.as_str()).await?;
-                format.report(&summary, format!("deleted topic {topic}"))
+                    .ask(&format!("delete topic {topic} and its {}", count(total(&statuses), "message")))?;
+                brokers.require_all_of(topic.as_str()).await?;
+                let deleted = brokers.each(async |client| client.delete_topic(topic.as_str()).await).await?;
+                statuses.retain(|status| deleted.iter().any(|it| it.broker == status.broker));
+                brokers
+                    .report(format, &statuses, |it| (Summary::of(it), format!("deleted topic {topic}")))?;
             }
         }
+        brokers.close()
     }
 }
 
-async fn list(client: &Client, all: bool, format: Format) -> Result<()> {
+async fn create(brokers: &Brokers, topic: &str, queues: Option<u32>) -> Result<Vec<OnBroker<Topic>>> {
+    Ok(match brokers.scope() {
+        Scope::All(cluster) => cluster.create_topic(topic, queues).await?,
+        Scope::One(client) => vec![client.label(match brokers.cluster().zip(client.name()) {
+            Some((cluster, name)) => cluster.create_topic_on(name.as_str(), topic, queues).await?,
+            None => client.create_topic(topic, queues).await?,
+        })],
+    })
+}
+
+async fn describe(brokers: &mut Brokers, topic: &str) -> Result<Vec<OnBroker<TopicStatus>>> {
+    brokers.each(async |client| client.topic(topic).await).await
+}
+
+fn total(statuses: &[OnBroker<TopicStatus>]) -> u64 {
+    statuses.iter().map(|status| Summary::of(status).messages).sum()
+}
+
+async fn set(
+    brokers: &mut Brokers,
+    topic: &str,
+    settings: Settings,
+    consent: Consent,
+    format: Format,
+) -> Result<()> {
+    let Settings { idempotency_window, writable, readable, key_brokers } = settings;
+    let names = BrokerName::join(key_brokers.iter().copied());
+    if !key_brokers.is_empty() {
+        let cluster = brokers.cluster().context("--key-brokers needs --namesrv")?;
+        consent.ask(&format!(
+            "send the keys of topic {topic} to {names}: the new messages of a key that moves may be read \
+             before its old ones, and a repeated idempotency key may be stored again"
+        ))?;
+        cluster.set_key_brokers(topic, &key_brokers).await?;
+    }
+    let changes = [
+        idempotency_window.map(TopicChange::IdempotencyWindowMs),
+        writable.map(TopicChange::Writable),
+        readable.map(TopicChange::Readable),
+    ];
+    let changes = Vec::from_iter(changes.into_iter().flatten());
+    brokers.require_all_of(topic).await?;
+    let changed = brokers.each(async |client| client.configure_topic(topic, &changes).await).await?;
+    let text = |changed: &Topic| {
+        let window = duration(changed.idempotency_window_ms);
+        let facts = [
+            idempotency_window.map(|_| format!("honours idempotency keys for {window}")),
+            writable.or(readable).map(|_| format!("is {}", access(changed))),
+            (!names.is_empty()).then(|| format!("has its keys on {names}")),
+        ];
+        format!("topic {topic} now {}", Vec::from_iter(facts.into_iter().flatten()).join(", and "))
+    };
+    brokers.report(format, &changed, |it| (it, text(it)))
+}
+
+async fn list(brokers: &mut Brokers, all: bool, format: Format) -> Result<()> {
+    let lists = brokers.each(async |client| describe_listed(client, all).await).await?;
+    let mut summaries = Vec::from_iter(flatten(&lists).map(|status| status.map(Summary::of)));
+    summaries.sort_by_key(|summary| &summary.value.topic.name);
+    let row = |it: &OnBroker<Summary>| {
+        (it.broker, [it.topic.name.to_string(), it.topic.queues.to_string(), it.messages.to_string()])
+    };
+    format.report(&summaries, brokers.table(["TOPIC", "QUEUES", "MESSAGES"], 1, summaries.iter().map(row)))
+}
+
+async fn describe_listed(client: &Client, all: bool) -> model::Result<Vec<TopicStatus>> {
     let mut topics = client.topics().await?;
     let hidden = [RETRY_TOPIC_PREFIX, DEAD_LETTER_TOPIC_PREFIX];
     topics.retain(|topic| all || !hidden.iter().any(|prefix| topic.name.as_str().starts_with(prefix)));
-    let statuses = describe_all(topics.iter().map(|topic| client.topic(topic.name.as_str()))).await?;
-    let summaries: Vec<_> = statuses.iter().map(Summary::of).collect();
-    let row =
-        |it: &Summary| [it.topic.name.to_string(), it.topic.queues.to_string(), it.messages.to_string()];
-    format.report(&summaries, table(["TOPIC", "QUEUES", "MESSAGES"], 1, summaries.iter().map(row)))
+    describe_all(topics.iter().map(|topic| client.topic(topic.name.as_str()))).await
 }
 
-fn show(status: &TopicStatus, format: Format) -> Result<()> {
-    let summary = Summary::of(status);
-    let row = |(queue, range): (u64, &QueueRange)| {
-        [queue, range.start, range.end, messages(range)].map(|n| n.to_string())
-    };
-    let text = format!(
-        "topic {}: {} in {}; idempotency window {}\n{}",
-        status.topic.name,
-        count(summary.messages, "message"),
-        count(status.topic.queues, "queue"),
-        duration(status.topic.idempotency_window_ms),
-        table(["QUEUE", "START", "END", "MESSAGES"], 0, (0..).zip(&status.ranges).map(row)),
-    );
-    format.report(&Detail { summary, ranges: &status.ranges }, text)
+async fn show(brokers: &mut Brokers, topic: &str, format: Format) -> Result<()> {
+    let (statuses, key_brokers) = (describe(brokers, topic).await?, brokers.key_brokers(topic).await);
+    if let (Scope::All(_), false) = (brokers.scope(), format.json) {
+        let (messages, holders) =
+            (count(total(&statuses), "message"), count(statuses.len() as u64, "broker"));
+        let keys = match &key_brokers[..] {
+            [] => String::new(),
+            names => format!("; keys go to {}", BrokerName::join(names.iter().copied())),
+        };
+        output::line(format_args!("topic {topic}: {messages} on {holders}{keys}\n"))?;
+    }
+    brokers.report(format, &statuses, |status| {
+        let summary = Summary::of(status);
+        let row = |(queue, range): (u64, &QueueRange)| {
+            [queue, range.start, range.end, messages(range)].map(|n| n.to_string())
+        };
+        let text = format!(
+            "topic {topic}: {} in {}; idempotency window {}; {}\n{}",
+            count(summary.messages, "message"),
+            count(status.topic.queues, "queue"),
+            duration(status.topic.idempotency_window_ms),
+            access(&status.topic),
+            table(["QUEUE", "START", "END", "MESSAGES"], 0, (0..).zip(&status.ranges).map(row)),
+        );
+        (Detail { summary, ranges: &status.ranges }, text)
+    })
+}
+
+fn access(topic: &Topic) -> &'static str {
+    match (topic.writable, topic.readable) {
+        (true, true) => "writable and readable",
+        (true, false) => "writable, not readable",
+        (false, true) => "readable, not writable",
+        (false, false) => "neither writable nor readable",
+    }
 }

@@ -1,10 +1,11 @@
 //! `ringmq transaction`.
 
-use super::args::{Consent, Format, Noun};
+use super::args::{Consent, Noun};
+use super::brokers::flatten;
 use super::output::{count, excerpt, table, time};
 use super::tickets::{Words, decide_all};
-use crate::client::Client;
-use crate::model::{Fate, Name, Ticket, Timestamp, Transaction};
+use crate::client::{Client, OnBroker};
+use crate::model::{self, Fate, Name, Ticket, Timestamp, Transaction};
 use anyhow::Result;
 use serde::Serialize;
 
@@ -25,13 +26,13 @@ pub enum Verb {
     Commit {
         /// As shown by `transaction list`
         #[arg(value_name = "TICKET", required = true)]
-        tickets: Vec<Ticket>,
+        tickets: Vec<OnBroker<Ticket>>,
     },
     /// Drop their messages. Fails if one was committed first
     Rollback {
         /// As shown by `transaction list`
         #[arg(value_name = "TICKET", required = true)]
-        tickets: Vec<Ticket>,
+        tickets: Vec<OnBroker<Ticket>>,
         #[command(flatten)]
         consent: Consent,
     },
@@ -40,7 +41,7 @@ pub enum Verb {
 /// A transaction without its bodies, so that a long list stays small.
 #[derive(Serialize)]
 struct Summary {
-    ticket: Ticket,
+    ticket: String,
     topic: Name,
     group: Name,
     stored_at: Timestamp,
@@ -50,15 +51,16 @@ struct Summary {
 }
 
 impl Summary {
-    fn of(Transaction { ticket, topic, group, checks, stored_at, messages }: Transaction) -> Self {
+    fn of(client: &Client, transaction: Transaction) -> Self {
+        let Transaction { ticket, topic, group, checks, stored_at, messages } = transaction;
         let ids = messages.iter().map(|message| message.id.to_string()).collect();
         let keys = messages.iter().flat_map(|message| message.keys()).map(str::to_owned).collect();
-        Self { ticket, topic, group, stored_at, checks, ids, keys }
+        Self { ticket: client.label(ticket).to_string(), topic, group, stored_at, checks, ids, keys }
     }
 
     fn row(&self) -> [String; 7] {
         [
-            self.ticket.to_string(),
+            self.ticket.clone(),
             self.topic.to_string(),
             self.group.to_string(),
             time(self.stored_at),
@@ -71,31 +73,32 @@ impl Summary {
 
 impl Transactions {
     pub async fn run(self) -> Result<()> {
-        let (client, format) = (self.broker.connect().await?, self.format);
+        let (mut brokers, format) = (self.target.connect().await?, self.format);
         match self.verb {
-            Verb::List { group } => list(&client, group.as_ref().map(Name::as_str), format).await,
-            Verb::Commit { tickets } => {
-                let commit = async |ticket| client.commit_transaction(ticket).await;
-                decide_all(&tickets, commit, Fate::Delivered, WORDS, format).await
+            Verb::List { group } => {
+                let lists =
+                    brokers.each(async |client| list(client, group.as_ref().map(Name::as_str)).await).await?;
+                let mut all = Vec::from_iter(flatten(&lists));
+                all.sort_by_key(|transaction| transaction.stored_at);
+                let header = ["TICKET", "TOPIC", "GROUP", "BEGUN", "ID", "KEYS", "CHECKS"];
+                format.report(&all, table(header, 6, all.iter().map(|it| it.row())))?;
+                brokers.close()
             }
+            Verb::Commit { tickets } => decide_all(&brokers, &tickets, Fate::Delivered, WORDS, format).await,
             Verb::Rollback { tickets, consent } => {
                 consent.ask(&format!("roll back {} for good", count(tickets.len() as u64, "transaction")))?;
-                let rollback = async |ticket| client.rollback_transaction(ticket).await;
-                decide_all(&tickets, rollback, Fate::Dropped, WORDS, format).await
+                decide_all(&brokers, &tickets, Fate::Dropped, WORDS, format).await
             }
         }
     }
 }
 
-async fn list(client: &Client, group: Option<&str>, format: Format) -> Result<()> {
-    let mut all = Vec::<Summary>::new();
+async fn list(client: &Client, group: Option<&str>) -> model::Result<Vec<Summary>> {
+    let (mut all, mut after) = (Vec::new(), None);
     loop {
-        let page = client.transaction_page(group, all.last().map(|last| last.ticket)).await?;
-        if page.is_empty() {
-            break;
-        }
-        all.extend(page.into_iter().map(Summary::of));
+        let page = client.transaction_page(group, after).await?;
+        let Some(last) = page.last() else { return Ok(all) };
+        after = Some(last.ticket);
+        all.extend(page.into_iter().map(|transaction| Summary::of(client, transaction)));
     }
-    let header = ["TICKET", "TOPIC", "GROUP", "BEGUN", "ID", "KEYS", "CHECKS"];
-    format.report(&all, table(header, 6, all.iter().map(Summary::row)))
 }

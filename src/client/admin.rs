@@ -1,6 +1,6 @@
 //! Managing topics, groups and parked messages.
 
-use super::{Client, compression::decompress_listed, handle::DRIVER_LIVES};
+use super::{Client, OnBroker, compression::decompress_listed, handle::DRIVER_LIVES};
 use crate::model::limits::LISTING_MAX;
 use crate::model::{
     BrokerStatus, Fate, Found, GroupChange, GroupSettings, GroupStatus, Lookup, Name, Result, Start, Ticket,
@@ -122,31 +122,33 @@ impl Client {
 
     /// Commits a transaction, unless it was decided before. It is in its queue if this returns
     /// [`Fate::Delivered`].
-    pub async fn commit_transaction(&self, ticket: Ticket) -> Result<Fate> {
-        self.resolve(ticket, true).await
+    pub async fn commit_transaction(&self, ticket: impl Into<OnBroker<Ticket>>) -> Result<Fate> {
+        self.resolve(ticket.into(), true).await
     }
 
     /// Rolls a transaction back, unless it was decided before. That held if this returns [`Fate::Dropped`].
-    pub async fn rollback_transaction(&self, ticket: Ticket) -> Result<Fate> {
-        self.resolve(ticket, false).await
+    pub async fn rollback_transaction(&self, ticket: impl Into<OnBroker<Ticket>>) -> Result<Fate> {
+        self.resolve(ticket.into(), false).await
     }
 
     /// Cancels a timer, unless it has fired. That held if this returns [`Fate::Dropped`].
-    pub async fn cancel_timer(&self, ticket: Ticket) -> Result<Fate> {
-        self.resolve(ticket, false).await
+    pub async fn cancel_timer(&self, ticket: impl Into<OnBroker<Ticket>>) -> Result<Fate> {
+        self.resolve(ticket.into(), false).await
     }
 
     /// Sends the request at once, so that several decisions can share a commit.
     pub(super) fn resolve(
         &self,
-        ticket: Ticket,
+        ticket: OnBroker<Ticket>,
         deliver: bool,
     ) -> impl Future<Output = Result<Fate>> + use<> {
         let (answers, mut answer) = mpsc::unbounded();
-        self.submit(Request::Resolve { ticket, deliver }, 0, answers);
+        let request = Request::Resolve { ticket: ticket.value, deliver };
+        let submitted = self.check_owner("ticket", ticket.broker).map(|()| self.submit(request, 0, answers));
         // The client's thread ends with its last handle.
         let client = self.clone();
         async move {
+            submitted?;
             let (_, reply) = answer.next().await.expect(DRIVER_LIVES);
             drop(client);
             expect_reply!(reply?, Fate)

@@ -1,6 +1,10 @@
 //! The client for programs without an async runtime. Each call blocks on its async twin.
 
-use super::{ClientOptions, ConsumerBuilder, DeadLetter, DeadLetterPage, ProducerBuilder, Receipt};
+use super::cluster::Target;
+use super::{
+    BrokerName, ClientOptions, ConsumerBuilder, DeadLetter, DeadLetterPage, OnBroker, ProducerBuilder,
+    Receipt,
+};
 use crate::model::{
     BrokerStatus, DeadLetterCursor, Fate, Filter, Found, GroupChange, GroupSettings, GroupStatus, Lookup,
     Message, Name, Result, Start, Ticket, Topic, TopicChange, TopicStatus, Transaction,
@@ -24,7 +28,7 @@ pub(super) use twins;
 
 /// The blocking twin of [`super::Client`].
 #[derive(Clone, Debug)]
-pub struct Client(pub(super) super::Client);
+pub struct Client(super::Client);
 
 impl Client {
     /// See [`connect`](super::Client::connect).
@@ -39,12 +43,17 @@ impl Client {
 
     /// Starts to set up a producer for `topic`.
     pub fn producer(&self, topic: impl AsRef<str>) -> ProducerBuilder<Self> {
-        ProducerBuilder::new(self.clone(), topic.as_ref())
+        ProducerBuilder::new(Target::Broker(self.0.clone()), topic.as_ref())
     }
 
     /// Starts to set up a consumer of `topic`.
     pub fn consumer(&self, topic: impl AsRef<str>) -> ConsumerBuilder<Self> {
-        ConsumerBuilder::new(self.clone(), topic.as_ref())
+        ConsumerBuilder::new(Target::Broker(self.0.clone()), topic.as_ref())
+    }
+
+    /// See [`name`](super::Client::name).
+    pub fn name(&self) -> Option<BrokerName> {
+        self.0.name()
     }
 
     twins! { Client:
@@ -70,9 +79,9 @@ impl Client {
         fn purge_dead_letters(&Self, group: &str, letters: &[DeadLetter]) -> u64;
         fn transactions(&Self, group: Option<&str>) -> Vec<Transaction>;
         fn transaction_page(&Self, group: Option<&str>, after: Option<Ticket>) -> Vec<Transaction>;
-        fn commit_transaction(&Self, ticket: Ticket) -> Fate;
-        fn rollback_transaction(&Self, ticket: Ticket) -> Fate;
-        fn cancel_timer(&Self, ticket: Ticket) -> Fate;
+        fn commit_transaction(&Self, ticket: impl Into<OnBroker<Ticket>>) -> Fate;
+        fn rollback_transaction(&Self, ticket: impl Into<OnBroker<Ticket>>) -> Fate;
+        fn cancel_timer(&Self, ticket: impl Into<OnBroker<Ticket>>) -> Fate;
         fn find_messages(&Self, lookup: Lookup, count_max: u32) -> Vec<Found>;
     }
 }
@@ -83,15 +92,67 @@ impl From<super::Client> for Client {
     }
 }
 
+/// The blocking twin of [`super::Cluster`].
+#[derive(Clone, Debug)]
+pub struct Cluster(super::Cluster);
+
+impl Cluster {
+    /// See [`connect`](super::Cluster::connect).
+    pub fn connect(name_servers: impl AsRef<str>) -> Result<Self> {
+        block_on(super::Cluster::connect(name_servers)).map(Self)
+    }
+
+    /// See [`connect_with`](super::Cluster::connect_with).
+    pub fn connect_with(name_servers: impl AsRef<str>, options: ClientOptions) -> Result<Self> {
+        block_on(super::Cluster::connect_with(name_servers, options)).map(Self)
+    }
+
+    /// Starts to set up a producer for `topic`.
+    pub fn producer(&self, topic: impl AsRef<str>) -> ProducerBuilder<Client> {
+        ProducerBuilder::new(Target::Cluster(self.0.clone()), topic.as_ref())
+    }
+
+    /// Starts to set up a consumer of `topic`.
+    pub fn consumer(&self, topic: impl AsRef<str>) -> ConsumerBuilder<Client> {
+        ConsumerBuilder::new(Target::Cluster(self.0.clone()), topic.as_ref())
+    }
+
+    /// See [`brokers`](super::Cluster::brokers).
+    pub fn brokers(&self) -> Result<Vec<Client>> {
+        Ok(block_on(self.0.brokers())?.into_iter().map(Client).collect())
+    }
+
+    /// See [`broker`](super::Cluster::broker).
+    pub fn broker(&self, name: &str) -> Result<Client> {
+        block_on(self.0.broker(name)).map(Client)
+    }
+
+    twins! { Cluster:
+        fn create_topic(&Self, name: &str, queues: Option<u32>) -> Vec<OnBroker<Topic>>;
+        fn create_topic_on(&Self, broker: &str, name: &str, queues: Option<u32>) -> Topic;
+        fn key_brokers(&Self, topic: &str) -> Vec<BrokerName>;
+        fn set_key_brokers(&Self, topic: &str, brokers: &[BrokerName]) -> ();
+        fn commit_transaction(&Self, ticket: OnBroker<Ticket>) -> Fate;
+        fn rollback_transaction(&Self, ticket: OnBroker<Ticket>) -> Fate;
+        fn cancel_timer(&Self, ticket: OnBroker<Ticket>) -> Fate;
+    }
+}
+
+impl From<super::Cluster> for Cluster {
+    fn from(cluster: super::Cluster) -> Self {
+        Self(cluster)
+    }
+}
+
 impl ProducerBuilder<Client> {
     /// Finds or creates the topic, and returns the producer.
     pub fn open(self) -> Result<Producer> {
-        block_on(self.open_on(&self.client.0)).map(Producer)
+        block_on(self.open_producer()).map(Producer)
     }
 
     /// Finds or creates the topic and the producers' `group`, and returns a producer of transactions.
     pub fn transactional(self, group: impl AsRef<str>) -> Result<TransactionalProducer> {
-        block_on(self.transactional_on(&self.client.0, group.as_ref())).map(TransactionalProducer)
+        block_on(self.open_transactional(group.as_ref())).map(TransactionalProducer)
     }
 }
 

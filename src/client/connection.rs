@@ -154,7 +154,7 @@ impl Connection {
     }
 }
 
-async fn resolve(addr: &str) -> io::Result<Vec<SocketAddr>> {
+pub(super) async fn resolve(addr: &str) -> io::Result<Vec<SocketAddr>> {
     if let Ok(literal) = addr.parse() {
         return Ok(vec![literal]);
     }
@@ -162,17 +162,25 @@ async fn resolve(addr: &str) -> io::Result<Vec<SocketAddr>> {
     blocking::unblock(move || addr.to_socket_addrs().map(Iterator::collect)).await
 }
 
-async fn greet(peer: SocketAddr) -> io::Result<(Async<TcpStream>, [u8; wire::GREETING_BYTES])> {
-    let mut socket = Async::<TcpStream>::connect(peer).await?;
+pub(super) async fn dial(peer: SocketAddr) -> io::Result<Async<TcpStream>> {
+    let socket = Async::<TcpStream>::connect(peer).await?;
     // Redialling a closed local port can, by chance, connect a socket to itself.
     if socket.get_ref().local_addr()? == peer {
         return Err(io::ErrorKind::ConnectionRefused.into());
     }
     socket.get_ref().set_nodelay(true)?;
+    Ok(socket)
+}
+
+async fn greet(peer: SocketAddr) -> io::Result<(Async<TcpStream>, [u8; wire::GREETING_BYTES])> {
+    let mut socket = dial(peer).await?;
     SockRef::from(socket.get_ref()).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_IDLE))?;
     let mut greeting = wire::greeting();
     socket.write_all(&greeting).await?;
-    socket.read_exact(&mut greeting).await?;
+    socket.read_exact(&mut greeting).await.map_err(|cause| match cause.kind() {
+        io::ErrorKind::UnexpectedEof => io::Error::other("it hung up on the greeting, as RocketMQ does"),
+        _ => cause,
+    })?;
     Ok((socket, greeting))
 }
 

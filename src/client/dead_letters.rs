@@ -1,6 +1,6 @@
 //! Listing a group's dead letters, and taking them off the list.
 
-use super::{Client, compression::decompressed};
+use super::{BrokerName, Client, compression::decompressed};
 use crate::model::limits::LISTING_MAX;
 use crate::model::{
     Batch, DeadLetterCursor, Error, ErrorCode, Filter, MessageView, Origin, QueueBatch, Result, Span,
@@ -13,6 +13,8 @@ use std::sync::OnceLock;
 pub struct DeadLetter {
     /// Where it is from, and what happened to it.
     pub origin: Origin,
+    /// Its broker, if the client knows that by name.
+    pub broker: Option<BrokerName>,
     /// Its place in the dead-letter topic.
     span: Span,
     stored: Batch,
@@ -22,7 +24,7 @@ pub struct DeadLetter {
 
 impl PartialEq for DeadLetter {
     fn eq(&self, other: &Self) -> bool {
-        (self.span, &self.stored) == (other.span, &other.stored)
+        (self.broker, self.span, &self.stored) == (other.broker, other.span, &other.stored)
     }
 }
 
@@ -49,7 +51,7 @@ impl DeadLetter {
         self.stored.iter().next().expect("a dead letter holds one message")
     }
 
-    fn each_of(mut batch: QueueBatch) -> impl Iterator<Item = Result<Self>> {
+    fn each_of(broker: Option<BrokerName>, mut batch: QueueBatch) -> impl Iterator<Item = Result<Self>> {
         let whole = batch.span();
         whole.offsets().map(move |first_offset| {
             let message = batch.stored.messages.split_front(1, usize::MAX);
@@ -57,7 +59,7 @@ impl DeadLetter {
             let origin =
                 origin.ok_or_else(|| Error::new(ErrorCode::Malformed, "a dead letter has no origin"))?;
             let span = Span { first_offset, count: 1, ..whole };
-            Ok(Self { origin, span, stored: message, original: OnceLock::new() })
+            Ok(Self { origin, broker, span, stored: message, original: OnceLock::new() })
         })
     }
 }
@@ -88,8 +90,8 @@ impl Client {
         let (group, filter) = (group.parse()?, filter.clone());
         let request = Request::ListDeadLetters { group, from, filter, messages_max: count_max };
         let page = expect_reply!(self.call(request).await?, DeadLetters)?;
-        let letters = page.batches.into_iter().flat_map(DeadLetter::each_of).collect::<Result<_>>()?;
-        Ok(DeadLetterPage { letters, next: page.next })
+        let letters = page.batches.into_iter().flat_map(|batch| DeadLetter::each_of(self.name(), batch));
+        Ok(DeadLetterPage { letters: letters.collect::<Result<_>>()?, next: page.next })
     }
 
     /// Sends dead letters to their group again, and to no other; an abandoned transaction goes to its topic.
@@ -106,6 +108,7 @@ impl Client {
     }
 
     async fn take_dead_letters(&self, group: &str, letters: &[DeadLetter], redrive: bool) -> Result<u64> {
+        letters.iter().try_for_each(|letter| self.check_owner("dead letter", letter.broker))?;
         let adjacent =
             |a: &DeadLetter, b: &DeadLetter| b.span == Span { first_offset: a.span.offsets().end, ..a.span };
         let mut taken = 0;

@@ -1,12 +1,14 @@
 //! The handle on a broker that applications share.
 
 use super::driver::{self, Answer, Call, Command};
-use super::{Connection, ConsumerBuilder, ProducerBuilder};
-use crate::model::Result;
+use super::{
+    BrokerName, Connection, ConsumerBuilder, OnBroker, ProducerBuilder, cluster::Target, link::Address,
+};
+use crate::model::{Error, ErrorCode, Result};
 use crate::wire::{Reply, Request};
 use futures_channel::mpsc::{self, UnboundedSender};
 use futures_lite::StreamExt;
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 /// Far enough to mean "never", near enough to add to an `Instant`.
 const DEADLINE_MAX: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -33,7 +35,8 @@ impl Default for ClientOptions {
 #[derive(Clone, Debug)]
 pub struct Client {
     commands: UnboundedSender<Command>,
-    pub(super) addr: Arc<str>,
+    name: Option<BrokerName>,
+    pub(super) addr: Address,
     pub(super) deadline: Duration,
 }
 
@@ -45,19 +48,52 @@ impl Client {
 
     /// As [`Self::connect`], with other settings.
     pub async fn connect_with(addr: impl AsRef<str>, options: ClientOptions) -> Result<Self> {
-        let addr = addr.as_ref();
-        let commands = driver::spawn(addr, Connection::open(addr).await?)?;
-        Ok(Self { commands, addr: addr.into(), deadline: options.deadline.min(DEADLINE_MAX) })
+        let (connection, address) = (Connection::open(addr.as_ref()).await?, Address::default());
+        address.set(addr.as_ref());
+        Self::start(None, address, Some(connection), &options)
+    }
+
+    pub(super) fn start(
+        name: Option<BrokerName>,
+        addr: Address,
+        connection: Option<Connection>,
+        options: &ClientOptions,
+    ) -> Result<Self> {
+        let commands = driver::spawn(&addr, connection)?;
+        Ok(Self { commands, name, addr, deadline: options.deadline.min(DEADLINE_MAX) })
+    }
+
+    /// The broker's name, if this came from a [`Cluster`](super::Cluster).
+    pub fn name(&self) -> Option<BrokerName> {
+        self.name
+    }
+
+    /// The broker's `host:port`.
+    pub fn addr(&self) -> String {
+        self.addr.get()
+    }
+
+    /// Marks `value` as this broker's.
+    pub fn label<T>(&self, value: T) -> OnBroker<T> {
+        OnBroker { broker: self.name, value }
+    }
+
+    /// Refuses `what` if it is another broker's, since here it could name some other message.
+    pub(super) fn check_owner(&self, what: &str, owner: Option<BrokerName>) -> Result<()> {
+        let Some(owner) = owner.filter(|&owner| Some(owner) != self.name) else { return Ok(()) };
+        let message =
+            format!("the {what} belongs to broker {owner}: reach that one through its name servers");
+        Err(Error::new(ErrorCode::Invalid, message))
     }
 
     /// Starts to set up a producer for `topic`.
     pub fn producer(&self, topic: impl AsRef<str>) -> ProducerBuilder {
-        ProducerBuilder::new(self.clone(), topic.as_ref())
+        ProducerBuilder::new(Target::Broker(self.clone()), topic.as_ref())
     }
 
     /// Starts to set up a consumer of `topic`.
     pub fn consumer(&self, topic: impl AsRef<str>) -> ConsumerBuilder {
-        ConsumerBuilder::new(self.clone(), topic.as_ref())
+        ConsumerBuilder::new(Target::Broker(self.clone()), topic.as_ref())
     }
 
     pub(super) async fn call(&self, request: Request) -> Result<Reply> {

@@ -6,15 +6,37 @@ use crate::wire::{Reply, Request};
 use async_io::Timer;
 use foldhash::HashMap;
 use futures_lite::{FutureExt, future::Boxed};
+use std::fmt;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 const BACKOFF_MIN: Duration = Duration::from_millis(10);
 const BACKOFF_MAX: Duration = Duration::from_secs(1);
 
+/// Where a broker is. Clones are the same place, so that all links follow a broker that has moved.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Address(Arc<Mutex<String>>);
+
+impl Address {
+    pub fn get(&self) -> String {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn set(&self, addr: &str) {
+        addr.clone_into(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner));
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(&self.get())
+    }
+}
+
 /// `T` is what the owner needs to act on an answer.
 pub(super) struct Link<T> {
-    addr: String,
+    addr: Address,
     state: State,
     awaited: HashMap<u32, Awaited<T>>,
     /// Requests that will get no reply, and that the owner has yet to hear of.
@@ -43,9 +65,9 @@ struct Awaited<T> {
 }
 
 impl<T> Link<T> {
-    pub fn new(addr: &str, connection: Option<Connection>) -> Self {
+    pub fn new(addr: &Address, connection: Option<Connection>) -> Self {
         Self {
-            addr: addr.to_owned(),
+            addr: addr.clone(),
             state: connection.map_or(State::Closed, |connection| State::Open { connection, stopping: false }),
             awaited: HashMap::default(),
             unanswered: Vec::new(),
@@ -58,6 +80,11 @@ impl<T> Link<T> {
     /// Whether requests may be pushed.
     pub fn is_open(&self) -> bool {
         matches!(self.state, State::Open { stopping: false, .. })
+    }
+
+    /// Whether its last connection has ended or failed, and it has yet to make another.
+    pub fn is_down(&self) -> bool {
+        self.outage.is_some()
     }
 
     /// Whether every request has had its answer.
@@ -75,7 +102,7 @@ impl<T> Link<T> {
         self.backoff = (self.backoff * 2).clamp(BACKOFF_MIN, BACKOFF_MAX);
         self.state = State::Opening(Box::pin(async move {
             Timer::after(pause).await;
-            Connection::open(&addr).await
+            Connection::open(&addr.get()).await
         }));
         true
     }
@@ -98,7 +125,7 @@ impl<T> Link<T> {
                 State::Closed => return Poll::Pending,
                 State::Opening(opening) => match ready!(opening.poll(cx)) {
                     Ok(connection) => {
-                        tracing::debug!(addr = self.addr, "connected");
+                        tracing::debug!(addr = %self.addr, "connected");
                         self.state = State::Open { connection, stopping: false };
                         self.outage = None;
                     }
@@ -150,7 +177,7 @@ impl<T> Link<T> {
     }
 
     fn close(&mut self, cause: Error) {
-        tracing::debug!(addr = self.addr, %cause, "not connected");
+        tracing::debug!(addr = %self.addr, %cause, "not connected");
         self.unanswered.extend(self.awaited.drain().map(|(_, awaited)| (awaited.token, cause.clone())));
         self.state = State::Closed;
         self.outage = Some(cause);

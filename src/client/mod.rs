@@ -1,6 +1,7 @@
 //! The Rust client: async on any runtime, with a twin in [`blocking`].
 //!
 //! Start at [`Client`], which reconnects and retries, and makes [`Producer`]s and consumers.
+//! [`Cluster`] makes the same for several brokers, which it finds through name servers.
 //! [`Connection`] is the bare pipelined protocol beneath it, for programs that drive their own I/O.
 //!
 //! ```no_run
@@ -38,6 +39,7 @@ macro_rules! expect_reply {
 
 mod admin;
 pub mod blocking;
+mod cluster;
 mod compression;
 mod connection;
 mod consumer;
@@ -45,8 +47,10 @@ mod dead_letters;
 mod driver;
 mod handle;
 mod link;
+mod on_broker;
 mod producer;
 
+pub use cluster::Cluster;
 pub use compression::{ORIGINAL_BODY_BYTES_MAX, original_body};
 pub use connection::Connection;
 pub use consumer::{
@@ -55,7 +59,19 @@ pub use consumer::{
 };
 pub use dead_letters::{DeadLetter, DeadLetterPage};
 pub use handle::{Client, ClientOptions};
+pub use on_broker::{BrokerName, OnBroker};
 pub use producer::{
     Check, Decision, Delivery, HalfMessage, Placement, Producer, ProducerBuilder, Receipt, TransactionError,
     TransactionalProducer,
 };
+
+use crate::model::{Error, ErrorCode, Result};
+use std::thread::{self, JoinHandle};
+
+fn spawn_thread<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    let spawned = thread::Builder::new().name(name.into()).spawn(work);
+    spawned.map_err(|cause| Error::new(ErrorCode::Unreachable, format!("cannot start a thread: {cause}")))
+}

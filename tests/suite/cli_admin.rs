@@ -16,7 +16,10 @@ fn topics_are_created_listed_and_shown() {
     let ranges = json!([{ "start": 0, "end": 0 }, { "start": 0, "end": 2 }]);
     assert_eq!(
         broker.run(&["topic", "show", "a", "--json"]).json(),
-        json!({ "id": id, "name": "a", "queues": 2, "idempotency_window_ms": 600_000, "messages": 2, "ranges": ranges }),
+        json!({
+            "id": id, "name": "a", "queues": 2, "idempotency_window_ms": 600_000,
+            "writable": true, "readable": true, "messages": 2, "ranges": ranges,
+        }),
     );
     broker.run(&["topic", "show", "c"]).assert_error("there is no topic c");
 }

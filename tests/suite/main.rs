@@ -17,6 +17,7 @@ mod cli_messaging;
 mod cli_produce;
 mod client;
 mod client_faults;
+mod cluster;
 mod compressed;
 mod connections;
 mod consuming;

@@ -64,10 +64,12 @@ fn is_stdout_closed() -> bool {
     poll(&mut [PollFd::new(&io::stdout(), PollFlags::empty())], Some(&Timespec::default())) == Ok(1)
 }
 
-fn variables(args: &Consume, job: &Job) -> [(&'static str, String); 13] {
+fn variables(args: &Consume, job: &Job) -> [(&'static str, String); 15] {
     let message = job.message();
     [
-        ("RINGMQ_ADDR", args.broker.addr.clone()),
+        ("RINGMQ_ADDR", args.target.addr().into()),
+        ("RINGMQ_NAMESRV", args.target.name_servers().unwrap_or_default().into()),
+        ("RINGMQ_BROKER", job.broker().map(|name| name.to_string()).unwrap_or_default()),
         ("RINGMQ_GROUP", args.group.as_ref().map(ToString::to_string).unwrap_or_default()),
         ("RINGMQ_TOPIC", job.topic().to_string()),
         ("RINGMQ_QUEUE", job.queue().to_string()),

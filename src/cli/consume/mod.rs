@@ -6,10 +6,10 @@ mod interrupt;
 mod printer;
 mod source;
 
-use super::args::{self, Broker};
 use super::output::remark;
-use crate::client::{Client, ConsumerBuilder, OnFailure};
-use crate::model::{ErrorCode, Filter, GroupStatus, Name, Start};
+use super::{args, brokers::Brokers, target::Target};
+use crate::client::{ConsumerBuilder, OnFailure};
+use crate::model::{self, ErrorCode, Filter, GroupStatus, Name, Start};
 use anyhow::{Result, bail, ensure};
 use futures_lite::future;
 use printer::Printer;
@@ -64,7 +64,7 @@ pub struct Consume {
     #[arg(long, value_name = "POLICY", default_value = "retry", value_parser = exec::policy, requires = "exec")]
     on_failure: OnFailure,
     #[command(flatten)]
-    broker: Broker,
+    target: Target,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -81,8 +81,7 @@ impl Consume {
     pub async fn run(self) -> Result<()> {
         let for_leases = self.ordered || self.lease.is_some() || self.exec.is_some();
         ensure!(self.mode == Mode::Lease || !for_leases, "--ordered, --lease and --exec need --mode lease");
-        let client = self.broker.connect().await?;
-        let builder = self.builder(&client).await?;
+        let builder = self.builder(&mut self.target.connect().await?).await?;
         let interrupt = if let Some(command) = &self.exec {
             let interrupt = interrupt::catch()?;
             let builder =
@@ -103,17 +102,20 @@ impl Consume {
         Ok(())
     }
 
-    async fn builder(&self, client: &Client) -> Result<ConsumerBuilder> {
-        let mut builder = (client.consumer(&self.topic))
-            .start(self.find_start(client).await?)
+    async fn builder(&self, brokers: &mut Brokers) -> Result<ConsumerBuilder> {
+        let mut builder = (brokers.consumer(&self.topic))
+            .start(self.find_start(brokers).await?)
             .filter(self.tags.clone().or(self.sql.clone()).unwrap_or_default())
             .stop_at_end(!self.follow)
             .stop_after(self.count.unwrap_or(u64::MAX))
             .stand_by(self.follow)
+            .wait_for_topic(self.follow)
             .pipelined(false);
         if let Some(group) = &self.group {
             builder = builder.group(group);
-            client.group(group.as_str()).await.iter().for_each(|status| self.remark_on(status));
+            let statuses = brokers.glance(async |client| client.group(group.as_str()).await).await;
+            let status = statuses.iter().flatten().max_by_key(|status| status.settings.paused);
+            status.into_iter().for_each(|status| self.remark_on(status));
         }
         if let Some(time) = self.lease {
             builder = builder.lease_time(time);
@@ -122,15 +124,20 @@ impl Consume {
     }
 
     /// A follower waits here for a missing topic, while a signal still ends the process.
-    async fn find_start(&self, client: &Client) -> Result<Start> {
+    async fn find_start(&self, brokers: &mut Brokers) -> Result<Start> {
         let topic = &self.topic;
-        let missing =
-            async || client.topic(topic.as_str()).await.is_err_and(|it| it.code() == ErrorCode::UnknownTopic);
+        let mut missing = async || {
+            let answers = brokers.glance(async |client| client.topic(topic.as_str()).await).await;
+            let lacks = |answer: &model::Result<_>| {
+                answer.as_ref().is_err_and(|it| it.code() == ErrorCode::UnknownTopic)
+            };
+            !answers.is_empty() && answers.iter().all(lacks)
+        };
         if !(self.follow && missing().await) {
             return Ok(self.from.unwrap_or_default());
         }
         remark("note", format_args!("waiting for topic {topic} to be created"));
-        client.consumer(topic).wait_for_topic(true).by_offset().await?;
+        brokers.consumer(topic).stand_by(true).wait_for_topic(true).by_offset().await?;
         // All that it holds came after its end as of the start.
         Ok(self.from.filter(|&start| start != Start::End).unwrap_or_default())
     }

@@ -61,8 +61,8 @@ impl Piece {
             Self::Read(batch) if json => return render::json(topic, batch, out),
             Self::Leased(batch) if json => {
                 return batch.jobs().try_for_each(|job| {
-                    Record::new(topic, job.queue(), Some(job.offset()), job.stored_at(), job.message())
-                        .append_to(out)
+                    let (broker, queue, offset) = (job.broker(), job.queue(), Some(job.offset()));
+                    Record::new(broker, topic, queue, offset, job.stored_at(), job.message()).append_to(out)
                 });
             }
             Self::Read(batch) => render::bodies(batch, out),

@@ -4,7 +4,8 @@ mod redrive;
 mod selection;
 
 use super::args::{Consent, Format, Noun};
-use super::output::{self, count, excerpt, fields, table, time};
+use super::brokers::{Brokers, Scope};
+use super::output::{self, count, excerpt, fields, time};
 use super::render::{self, Record};
 use crate::client::{Client, DeadLetter};
 use crate::model::{Cause, MessageId, Name, Timestamp};
@@ -74,66 +75,95 @@ fn explicit_selection() -> ArgGroup {
 
 impl DeadLetters {
     pub async fn run(self) -> Result<()> {
-        let (client, format) = (self.broker.connect().await?, self.format);
+        let (mut brokers, format) = (self.target.connect().await?, self.format);
+        let clients = holders(&mut brokers, self.verb.group()).await?;
         match self.verb {
             Verb::List { group, selection, count } => {
-                list(selection.pages(&client, &group), count.unwrap_or(usize::MAX), format).await
+                list(&brokers, selection.pages(&clients, &group), count.unwrap_or(usize::MAX), format).await
             }
-            Verb::Show { group, ids } => show(Selection::of_ids(ids).pages(&client, &group), format).await,
+            Verb::Show { group, ids } => show(Selection::of_ids(ids).pages(&clients, &group), format).await,
             Verb::Export { group, selection } => {
-                let mut pages = selection.pages(&client, &group);
-                while let Some(letters) = pages.next().await? {
+                let mut pages = selection.pages(&clients, &group);
+                while let Some((_, letters)) = pages.next().await? {
                     letters.iter().try_for_each(|letter| output::json(&record(letter)))?;
                 }
                 pages.close()
             }
             Verb::Redrive { group, selection, rate } => {
-                let (mut pages, mut redriven) = (selection.pages(&client, &group), 0);
-                let ended = redrive::run(&client, &group, &mut pages, rate, &mut redriven).await;
+                let (mut pages, mut redriven) = (selection.pages(&clients, &group), 0);
+                let ended = redrive::run(&group, &mut pages, rate, &mut redriven).await;
                 let done = format!("redrove {} of group {group}", count(redriven, "dead letter"));
                 ended.map_err(|cause| anyhow!("{cause:#}, after it {done}. Run it again for the rest"))?;
                 format.report(&json!({ "group": group, "redriven": redriven }), done)?;
                 pages.close()
             }
             Verb::Purge { group, selection, consent } => {
-                purge(&client, &group, &selection, consent, format).await
+                purge(&clients, &group, &selection, consent, format).await
             }
-        }
+        }?;
+        brokers.close()
     }
+}
+
+impl Verb {
+    fn group(&self) -> &Name {
+        let (Self::List { group, .. }
+        | Self::Show { group, .. }
+        | Self::Export { group, .. }
+        | Self::Redrive { group, .. }
+        | Self::Purge { group, .. }) = self;
+        group
+    }
+}
+
+/// The brokers that have the group.
+async fn holders(brokers: &mut Brokers, group: &Name) -> Result<Vec<Client>> {
+    if let Scope::One(client) = brokers.scope() {
+        return Ok(vec![client.clone()]);
+    }
+    let found =
+        brokers.each(async |client| Ok((client.clone(), client.group(group.as_str()).await?))).await?;
+    let topics = found.iter().flat_map(|it| &it.value.1.topics);
+    brokers.warn_of_absent(topics.map(|it| it.topic.as_str())).await;
+    Ok(found.into_iter().map(|it| it.value.0).collect())
 }
 
 /// The message at the place that it was sent to. It counts as stored when it died.
 fn record(letter: &DeadLetter) -> Record<'_> {
     let origin = &letter.origin;
     let offset = (origin.cause != Cause::Abandoned).then_some(origin.offset);
-    Record::new(&origin.topic, origin.queue, offset, origin.due, letter.stored())
+    Record::new(letter.broker, &origin.topic, origin.queue, offset, origin.due, letter.stored())
 }
 
-async fn list(mut pages: Pages<'_>, count_max: usize, format: Format) -> Result<()> {
+async fn list(brokers: &Brokers, mut pages: Pages<'_>, count_max: usize, format: Format) -> Result<()> {
     // Neither holds on to a whole body.
     let (mut values, mut rows) = (Vec::new(), Vec::new());
     while let room @ 1.. = count_max - values.len() - rows.len()
-        && let Some(letters) = pages.next().await?
+        && let Some((client, letters)) = pages.next().await?
     {
         for (origin, message) in letters.iter().take(room).map(|letter| (&letter.origin, letter.stored())) {
             let id = message.id.to_string();
             if format.json {
                 let keys = Vec::from_iter(message.keys());
-                values.push(json!({ "id": id, "tag": message.tag(), "keys": keys, "origin": origin }));
+                values.push(
+                    client.label(json!({ "id": id, "tag": message.tag(), "keys": keys, "origin": origin })),
+                );
             } else {
                 let (cause, body) = (render::cause(origin.cause).into(), render::body_excerpt(&message));
                 let (topic, attempts) = (origin.topic.to_string(), origin.attempts.to_string());
-                rows.push([id, topic, time(origin.due), cause, attempts, excerpt(&origin.error), body]);
+                let row = [id, topic, time(origin.due), cause, attempts, excerpt(&origin.error), body];
+                rows.push((client.name(), row));
             }
         }
     }
-    format.report(&values, table(["ID", "TOPIC", "DIED", "CAUSE", "ATTEMPTS", "ERROR", "BODY"], 7, rows))?;
+    let header = ["ID", "TOPIC", "DIED", "CAUSE", "ATTEMPTS", "ERROR", "BODY"];
+    format.report(&values, brokers.table(header, 7, rows))?;
     pages.close()
 }
 
 async fn show(mut pages: Pages<'_>, format: Format) -> Result<()> {
     let mut letters = Vec::new();
-    while let Some(page) = pages.next().await? {
+    while let Some((_, page)) = pages.next().await? {
         letters.extend(page);
     }
     let records = Vec::from_iter(letters.iter().map(record));
@@ -144,7 +174,7 @@ async fn show(mut pages: Pages<'_>, format: Format) -> Result<()> {
 }
 
 async fn purge(
-    client: &Client,
+    clients: &[Client],
     group: &Name,
     selection: &Selection,
     consent: Consent,
@@ -153,17 +183,17 @@ async fn purge(
     // What dies while the user thinks it over is not what they agree to.
     let mut newest = Timestamp(u64::MAX);
     if !consent.is_given() {
-        let (mut pages, mut selected) = (selection.pages(client, group), 0);
+        let (mut pages, mut selected) = (selection.pages(clients, group), 0);
         newest = Timestamp(0);
-        while let Some(letters) = pages.next().await? {
+        while let Some((_, letters)) = pages.next().await? {
             selected += letters.len() as u64;
             newest = letters.iter().map(|letter| letter.origin.due).fold(newest, Timestamp::max);
         }
         pages.close()?;
         consent.ask(&format!("delete {} of group {group} for good", count(selected, "dead letter")))?;
     }
-    let (mut pages, mut purged) = (selection.pages(client, group), 0);
-    while let Some(mut letters) = pages.next().await? {
+    let (mut pages, mut purged) = (selection.pages(clients, group), 0);
+    while let Some((client, mut letters)) = pages.next().await? {
         letters.retain(|letter| letter.origin.due <= newest);
         purged += client.purge_dead_letters(group.as_str(), &letters).await?;
     }

@@ -2,7 +2,6 @@
 //! stopping at any moment loses and doubles nothing.
 
 use super::selection::Pages;
-use crate::client::Client;
 use crate::model::Name;
 use anyhow::{Context, Result, ensure};
 use async_io::Timer;
@@ -18,7 +17,6 @@ const STEPS_PER_SECOND: u32 = 20;
 
 /// Redrives all of `pages`, at most `rate` a second, and counts them in `redriven`.
 pub async fn run(
-    client: &Client,
     group: &Name,
     pages: &mut Pages<'_>,
     rate: Option<NonZeroU32>,
@@ -31,7 +29,7 @@ pub async fn run(
     };
     let step = rate.map_or(usize::MAX, |rate| rate.get().div_ceil(STEPS_PER_SECOND) as usize);
     let mut due = Instant::now();
-    while let Some(letters) = pages.next().await? {
+    while let Some((client, letters)) = pages.next().await? {
         go_on()?;
         for letters in letters.chunks(step) {
             // Time lost to a stall is not made up in a burst.

@@ -25,13 +25,13 @@ pub struct Selection {
 
 /// One pass over the selected dead letters.
 pub struct Pages<'a> {
-    client: &'a Client,
+    /// The brokers that have yet to be gone through.
+    clients: &'a [Client],
     group: &'a Name,
     filter: Filter,
     /// The ids that were asked for, and whether each has been met.
     ids: BTreeMap<MessageId, bool>,
     next: Option<DeadLetterCursor>,
-    ended: bool,
 }
 
 impl Selection {
@@ -39,34 +39,35 @@ impl Selection {
         Self { ids, ..Self::default() }
     }
 
-    pub fn pages<'a>(&self, client: &'a Client, group: &'a Name) -> Pages<'a> {
+    pub fn pages<'a>(&self, clients: &'a [Client], group: &'a Name) -> Pages<'a> {
         let filter = self.tags.as_ref().or(self.sql.as_ref()).cloned().unwrap_or_default();
         let ids = self.ids.iter().map(|&id| (id, false)).collect();
-        Pages { client, group, filter, ids, next: None, ended: false }
+        Pages { clients, group, filter, ids, next: None }
     }
 }
 
-impl Pages<'_> {
-    /// Some more, perhaps none, or `None` at the end.
-    pub async fn next(&mut self) -> Result<Option<Vec<DeadLetter>>> {
-        if self.ended {
-            return Ok(None);
-        }
+impl<'a> Pages<'a> {
+    /// Some more, perhaps none, with the broker that has them. `None` at the end.
+    pub async fn next(&mut self) -> Result<Option<(&'a Client, Vec<DeadLetter>)>> {
+        let Some((client, others)) = self.clients.split_first() else { return Ok(None) };
         let mut page =
-            self.client.dead_letter_page(self.group.as_str(), &self.filter, self.next, LISTING_MAX).await?;
-        (self.next, self.ended) = (page.next, page.next.is_none());
+            client.dead_letter_page(self.group.as_str(), &self.filter, self.next, LISTING_MAX).await?;
+        self.next = page.next;
+        if page.next.is_none() {
+            self.clients = others;
+        }
         if !self.ids.is_empty() {
             page.letters
                 .retain(|letter| self.ids.get_mut(&letter.stored().id).map(|met| *met = true).is_some());
         }
-        Ok(Some(page.letters))
+        Ok(Some((client, page.letters)))
     }
 
     /// Fails if the pass reached its end without meeting an id that was asked for.
     pub fn close(self) -> Result<()> {
         let missing = Vec::from_iter(self.ids.iter().filter(|(_, met)| !**met).map(|(id, _)| id.to_string()));
         ensure!(
-            !self.ended || missing.is_empty(),
+            !self.clients.is_empty() || missing.is_empty(),
             "group {} has no dead letter {}",
             self.group,
             missing.join(", ")

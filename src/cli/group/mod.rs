@@ -3,12 +3,15 @@
 mod report;
 mod settings;
 
-use super::args::{self, Consent, Noun};
+use super::args::{self, Consent, Format, Noun};
+use super::brokers::{Brokers, Scope};
 use super::output::count;
-use crate::model::{ErrorCode, Name, Start};
+use crate::client::{Client, OnBroker};
+use crate::model::{ErrorCode, GroupChange, GroupSettings, GroupStatus, Name, Start};
 use anyhow::{Result, bail, ensure};
 use report::{Summary, list, show};
 use settings::Settings;
+use std::collections::BTreeSet;
 
 pub type Groups = Noun<Verb>;
 
@@ -32,6 +35,7 @@ pub enum Verb {
     #[command(visible_alias = "ls")]
     List,
     /// Show a group's settings, members and filters, and its progress in each queue
+    #[command(visible_alias = "describe")]
     Show {
         /// The group's name
         group: Name,
@@ -71,16 +75,10 @@ pub enum Verb {
 
 impl Groups {
     pub async fn run(self) -> Result<()> {
-        let (client, format) = (self.broker.connect().await?, self.format);
+        let (mut brokers, format) = (self.target.connect().await?, self.format);
         match self.verb {
             Verb::Create { group, settings } => {
-                match client.group(group.as_str()).await {
-                    Ok(_) => bail!("group {group} exists: change it with `ringmq group set`"),
-                    Err(error) if error.code() == ErrorCode::UnknownGroup => {}
-                    Err(error) => return Err(error.into()),
-                }
-                let created = client.create_group(group.as_str(), &settings.changes()).await?;
-                report::settings("created", &group, &created, format)
+                create(&mut brokers, &group, &settings.changes(), format).await?
             }
             Verb::Set { group, settings } => {
                 let changes = settings.changes();
@@ -88,37 +86,93 @@ impl Groups {
                     !changes.is_empty(),
                     "name a setting to change: `ringmq group set --help` lists them"
                 );
-                let changed = client.configure_group(group.as_str(), &changes).await?;
-                report::settings("changed", &group, &changed, format)
+                let changed = configure(&mut brokers, &group, &changes).await?;
+                brokers.report(format, &changed, |it| (it, report::settings("changed", &group, it)))?;
             }
             Verb::Pause { group } => {
-                format.report(&client.pause_group(group.as_str()).await?, format!("paused group {group}"))
+                let paused = configure(&mut brokers, &group, &[GroupChange::Paused(true)]).await?;
+                brokers.report(format, &paused, |it| (it, format!("paused group {group}")))?;
             }
             Verb::Resume { group } => {
-                format.report(&client.resume_group(group.as_str()).await?, format!("resumed group {group}"))
+                let resumed = configure(&mut brokers, &group, &[GroupChange::Paused(false)]).await?;
+                brokers.report(format, &resumed, |it| (it, format!("resumed group {group}")))?;
             }
-            Verb::List => list(&client, format).await,
-            Verb::Show { group } => show(&client.group(group.as_str()).await?, format),
+            Verb::List => list(&mut brokers, format).await?,
+            Verb::Show { group } => {
+                let statuses = describe(&mut brokers, &group).await?;
+                brokers.warn_of_absent(topics(&statuses)).await;
+                show(&brokers, &statuses, format)?;
+            }
             Verb::Reset { group, to, topic, consent } => {
-                let status = client.group(group.as_str()).await?;
-                let topics =
-                    topic.as_ref().map_or_else(|| Summary::of(&status).topics, |it| vec![it.as_str()]);
+                let statuses = describe_to_change(&mut brokers, &group).await?;
+                let topics = topic.as_ref().map_or_else(|| topics(&statuses), |it| vec![it.as_str()]);
                 ensure!(!topics.is_empty(), "group {group} reads no topic: name one with --topic");
                 let names = topics.join(", ");
                 consent
                     .ask(&format!("move group {group} in {names}, so that it skips or repeats messages"))?;
                 for topic in topics {
-                    client.reset_group(group.as_str(), topic, to).await?;
+                    brokers.each(async |client| client.reset_group(group.as_str(), topic, to).await).await?;
                 }
-                show(&client.group(group.as_str()).await?, format)
+                let statuses = describe(&mut brokers, &group).await?;
+                show(&brokers, &statuses, format)?;
             }
             Verb::Delete { group, consent } => {
-                let status = client.group(group.as_str()).await?;
-                let retrying = count(Summary::of(&status).retrying, "message");
+                let mut statuses = describe_to_change(&mut brokers, &group).await?;
+                let retrying =
+                    count(statuses.iter().map(|it| Summary::of(it).retrying).sum::<u64>(), "message");
                 consent.ask(&format!("delete group {group}, forget what it has read and drop the {retrying} that it is retrying"))?;
-                client.delete_group(group.as_str()).await?;
-                format.report(&Summary::of(&status), format!("deleted group {group}"))
+                let deleted = brokers.each(async |client| client.delete_group(group.as_str()).await).await?;
+                statuses.retain(|status| deleted.iter().any(|it| it.broker == status.broker));
+                brokers
+                    .report(format, &statuses, |it| (Summary::of(it), format!("deleted group {group}")))?;
             }
         }
+        brokers.close()
     }
+}
+
+/// Creates the group on each broker that lacks it.
+async fn create(brokers: &mut Brokers, group: &Name, changes: &[GroupChange], format: Format) -> Result<()> {
+    let create = async |client: &Client| match client.group(group.as_str()).await {
+        Err(error) if error.code() == ErrorCode::UnknownGroup => {
+            client.create_group(group.as_str(), changes).await.map(Some)
+        }
+        found => found.map(|_| None),
+    };
+    let created = brokers.each(create).await?.into_iter();
+    let created =
+        Vec::from_iter(created.filter_map(|it| Some(OnBroker { broker: it.broker, value: it.value? })));
+    if created.is_empty() {
+        brokers.close()?;
+        bail!("group {group} exists: change it with `ringmq group set`");
+    }
+    brokers.report(format, &created, |it| (it, report::settings("created", group, it)))
+}
+
+async fn configure(
+    brokers: &mut Brokers,
+    group: &Name,
+    changes: &[GroupChange],
+) -> Result<Vec<OnBroker<GroupSettings>>> {
+    if let Scope::All(_) = brokers.scope() {
+        describe_to_change(brokers, group).await?;
+    }
+    brokers.each(async |client| client.configure_group(group.as_str(), changes).await).await
+}
+
+async fn describe(brokers: &mut Brokers, group: &Name) -> Result<Vec<OnBroker<GroupStatus>>> {
+    brokers.each(async |client| client.group(group.as_str()).await).await
+}
+
+/// As [`describe`], and the command fails at the end if a broker of the group's topics is away.
+async fn describe_to_change(brokers: &mut Brokers, group: &Name) -> Result<Vec<OnBroker<GroupStatus>>> {
+    let statuses = describe(brokers, group).await?;
+    for topic in topics(&statuses) {
+        brokers.require_all_of(topic).await?;
+    }
+    Ok(statuses)
+}
+
+fn topics(statuses: &[OnBroker<GroupStatus>]) -> Vec<&str> {
+    Vec::from_iter(BTreeSet::from_iter(statuses.iter().flat_map(|status| Summary::of(status).topics)))
 }

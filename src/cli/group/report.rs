@@ -1,9 +1,10 @@
 //! Groups as tables and as JSON.
 
 use crate::cli::args::Format;
+use crate::cli::brokers::{Brokers, Scope, flatten};
 use crate::cli::listing::describe_all;
-use crate::cli::output::{count, duration, fields, table};
-use crate::client::Client;
+use crate::cli::output::{self, count, duration, fields, table};
+use crate::client::{Client, OnBroker};
 use crate::model::{
     DEAD_LETTER_TOPIC_PREFIX, GroupQueue, GroupSettings, GroupStatus, GroupTopic, MemberStatus, Mode, Name,
 };
@@ -58,15 +59,28 @@ impl<'a> Summary<'a> {
     }
 }
 
-pub async fn list(client: &Client, format: Format) -> Result<()> {
-    let names = client.groups().await?;
-    let statuses = describe_all(names.iter().map(|name| client.group(name.as_str()))).await?;
-    let summaries: Vec<_> = statuses.iter().map(Summary::of).collect();
+pub async fn list(brokers: &mut Brokers, format: Format) -> Result<()> {
+    let describe = async |client: &Client| {
+        let names = client.groups().await?;
+        describe_all(names.iter().map(|name| client.group(name.as_str()))).await
+    };
+    let lists = brokers.each(describe).await?;
+    let mut summaries = Vec::from_iter(flatten(&lists).map(|status| status.map(Summary::of)));
+    summaries.sort_by_key(|summary| summary.value.name);
     let header = ["GROUP", "TOPICS", "STATE", "MEMBERS", "REFUSED", "LAG", "LEASED", "RETRYING", "DEAD"];
-    format.report(&summaries, table(header, 3, summaries.iter().map(Summary::row)))
+    format.report(&summaries, brokers.table(header, 3, summaries.iter().map(|it| (it.broker, it.row()))))
 }
 
-pub fn show(status: &GroupStatus, format: Format) -> Result<()> {
+pub fn show(brokers: &Brokers, statuses: &[OnBroker<GroupStatus>], format: Format) -> Result<()> {
+    if let (Scope::All(_), false, [first, ..]) = (brokers.scope(), format.json, statuses) {
+        let behind = count(statuses.iter().map(|status| status.lag()).sum::<u64>(), "message");
+        let holders = count(statuses.len() as u64, "broker");
+        output::line(format_args!("group {}: {behind} behind on {holders}\n", first.name))?;
+    }
+    brokers.report(format, statuses, detail)
+}
+
+fn detail(status: &GroupStatus) -> (Detail<'_>, String) {
     let summary = Summary::of(status);
     let mut facts = Vec::from(setting_fields(&status.name, &status.settings));
     let counts =
@@ -93,15 +107,12 @@ pub fn show(status: &GroupStatus, format: Format) -> Result<()> {
             status.queues.iter().map(row),
         ));
     }
-    format.report(
-        &Detail { summary, subscriptions: &status.topics, queues: &status.queues },
-        parts.join("\n\n"),
-    )
+    (Detail { summary, subscriptions: &status.topics, queues: &status.queues }, parts.join("\n\n"))
 }
 
-/// Reports the settings that a group has, now that it is `done`.
-pub fn settings(done: &str, group: &Name, settings: &GroupSettings, format: Format) -> Result<()> {
-    format.report(settings, format!("{done} group {group}\n{}", fields(setting_fields(group, settings))))
+/// The settings that a group has, now that it is `done`.
+pub fn settings(done: &str, group: &Name, settings: &GroupSettings) -> String {
+    format!("{done} group {group}\n{}", fields(setting_fields(group, settings)))
 }
 
 fn setting_fields(group: &Name, settings: &GroupSettings) -> [(&'static str, String); 4] {

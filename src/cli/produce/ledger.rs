@@ -73,7 +73,8 @@ impl Ledger {
             Ok(receipt) => {
                 self.stored += 1;
                 if let Some(ticket) = receipt.ticket().filter(|_| self.output_failure.is_none()) {
-                    let timer = json!({ "line": line, "id": receipt.id.to_string(), "ticket": ticket });
+                    let timer =
+                        json!({ "line": line, "id": receipt.id.to_string(), "ticket": ticket.to_string() });
                     self.output_failure = self.format.report(&timer, ticket).err();
                 }
             }

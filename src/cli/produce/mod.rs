@@ -4,9 +4,9 @@ mod ledger;
 mod lines;
 mod timing;
 
-use super::args::{Broker, Format};
 use super::output::{count, remark};
-use crate::client::{Placement, Producer, Receipt};
+use super::{args::Format, brokers::Scope, target::Target};
+use crate::client::{OnBroker, Placement, Producer, Receipt};
 use crate::model::{Message, Name, Outcome, When, limits::BODY_BYTES_MAX};
 use anyhow::{Context, Result, anyhow, ensure};
 use futures_lite::StreamExt;
@@ -40,7 +40,8 @@ pub struct Produce {
     /// A property; may be repeated
     #[arg(long = "property", value_name = "NAME=VALUE", value_parser = property)]
     properties: Vec<(String, String)>,
-    /// Spread messages over all queues, which gives up their order [default: all go to queue 0]
+    /// Spread messages over all queues, which gives up their order [default: all go to queue 0, unless
+    /// --namesrv is given without --broker]
     #[arg(long, conflicts_with_all = ["keys", "idempotency_key"])]
     spread: bool,
     /// Store nothing if a message with this key was stored within the topic's window. Needs a body or --file
@@ -50,7 +51,7 @@ pub struct Produce {
     #[command(flatten)]
     timing: Timing,
     #[command(flatten)]
-    broker: Broker,
+    target: Target,
     #[command(flatten)]
     format: Format,
 }
@@ -72,8 +73,10 @@ impl Produce {
         message.encoded_len()?;
 
         let topic = self.topic;
-        let builder = self.broker.connect().await?.producer(&topic).buffer_bytes(BUFFER_BYTES);
-        let producer = if self.spread { builder } else { builder.queue(0) }.open().await?;
+        let brokers = self.target.connect().await?;
+        let builder = brokers.producer(&topic).buffer_bytes(BUFFER_BYTES);
+        let spreads = self.spread || matches!(brokers.scope(), Scope::All(_));
+        let producer = if spreads { builder } else { builder.queue(0) }.open().await?;
         if from_stdin {
             let timers = matches!(message.when, When::After(_) | When::At(_));
             let (mut ledger, mut blank_lines) = (Ledger::new(self.format), 0);
@@ -100,11 +103,14 @@ impl Produce {
     }
 }
 
-fn report_one(topic: &Name, Receipt { id, queue, placement }: Receipt, format: Format) -> Result<()> {
+fn report_one(topic: &Name, Receipt { id, broker, queue, placement }: Receipt, format: Format) -> Result<()> {
     let (field, value, place) = match placement {
         Placement::Offset(offset) => ("offset", json!(offset), format!("offset {offset}")),
         Placement::Delayed => ("delayed", json!(true), "delayed".into()),
-        Placement::Ticket(ticket) => ("ticket", json!(ticket), format!("ticket {ticket}")),
+        Placement::Ticket(value) => {
+            let ticket = OnBroker { broker, value };
+            ("ticket", json!(ticket.to_string()), format!("ticket {ticket}"))
+        }
         Placement::Duplicate => {
             return format.report(
                 &json!({ "topic": topic, "messages": 0, "duplicate": true }),
@@ -112,9 +118,11 @@ fn report_one(topic: &Name, Receipt { id, queue, placement }: Receipt, format: F
             );
         }
     };
+    let value = json!({ "topic": topic, "messages": 1, "id": id.to_string(), "queue": queue, field: value });
+    let on = broker.map(|name| format!(" on {name}")).unwrap_or_default();
     format.report(
-        &json!({ "topic": topic, "messages": 1, "id": id.to_string(), "queue": queue, field: value }),
-        format!("stored 1 message in {topic}: queue {queue}, {place}, id {id}"),
+        &OnBroker { broker, value },
+        format!("stored 1 message in {topic}{on}: queue {queue}, {place}, id {id}"),
     )
 }
 

@@ -1,6 +1,7 @@
 //! The consumers' blocking twins.
 
 use super::{ConsumerBuilder, Failure, Job, LeasedBatch, LeasedMessage, Received, ReceivedBatch, handler};
+use crate::client::OnBroker;
 use crate::client::blocking::{Client, twins};
 use crate::model::{Mode, QueueOffset, Result};
 use async_io::Timer;
@@ -16,23 +17,22 @@ impl ConsumerBuilder<Client> {
     ///
     /// It waits out outages and `Conflict`s with a logged warning, unless it is to stop at the end.
     pub fn run(self, handler: impl Fn(Job) -> Result<(), Failure> + Sync) -> Result<()> {
-        handler::run_on_threads(&self.client.0, &self.settings, handler)
+        handler::run_on_threads(&self.target, &self.settings, handler)
     }
 
     /// Opens a consumer that leases the group's messages, and acks or fails each.
     pub fn open(self) -> Result<LeaseConsumer> {
-        block_on(super::LeaseConsumer::open(&self.client.0, &self.settings)).map(LeaseConsumer)
+        block_on(super::LeaseConsumer::open(&self.target, &self.settings)).map(LeaseConsumer)
     }
 
     /// Opens a consumer that reads queues in order and commits offsets. A group's members share the queues.
     pub fn by_offset(self) -> Result<OffsetConsumer> {
-        block_on(super::OffsetConsumer::open(&self.client.0, &self.settings, Mode::Offset))
-            .map(OffsetConsumer)
+        block_on(super::OffsetConsumer::open(&self.target, self.settings, Mode::Offset)).map(OffsetConsumer)
     }
 
     /// Opens a member of the group that gets every message from its start on, and commits nothing.
     pub fn broadcast(self) -> Result<OffsetConsumer> {
-        block_on(super::OffsetConsumer::open(&self.client.0, &self.settings, Mode::Broadcast))
+        block_on(super::OffsetConsumer::open(&self.target, self.settings, Mode::Broadcast))
             .map(OffsetConsumer)
     }
 }
@@ -65,7 +65,7 @@ impl OffsetConsumer {
     }
 
     /// See [`finish`](super::OffsetConsumer::finish).
-    pub fn finish(&self, progress: QueueOffset) {
+    pub fn finish(&self, progress: OnBroker<QueueOffset>) {
         self.0.finish(progress);
     }
 
@@ -73,7 +73,7 @@ impl OffsetConsumer {
         fn receive(&mut Self) -> Option<Received>;
         fn receive_batch(&mut Self, messages_max: u32) -> Option<ReceivedBatch>;
         fn commit(&mut Self) -> bool;
-        fn commit_offsets(&Self, offsets: &[QueueOffset]) -> bool;
+        fn commit_offsets(&Self, offsets: &[impl Into<OnBroker<QueueOffset>> + Copy]) -> bool;
     }
 }
 

@@ -2,11 +2,11 @@
 
 use super::session::Identity;
 use super::{Failure, Job, LeaseConsumer, OffsetConsumer, OnFailure, Shutdown, handler};
-use crate::client::Client;
+use crate::client::{Client, cluster::Target};
 use crate::model::{Error, ErrorCode, Filter, Joiner, MemberId, Mode, Name, Result, Start, Topic};
 use async_io::Timer;
 use std::hash::{BuildHasher, RandomState};
-use std::time::Duration;
+use std::{marker::PhantomData, time::Duration};
 
 const TOPIC_POLL: Duration = Duration::from_millis(100);
 const POLL_TIME_MAX: Duration = Duration::from_secs(10);
@@ -15,17 +15,19 @@ const POLL_TIME_MAX: Duration = Duration::from_secs(10);
 #[derive(Clone, Debug)]
 #[must_use = "a builder does nothing until it is opened"]
 pub struct ConsumerBuilder<C = Client> {
-    pub(super) client: C,
+    pub(super) target: Target,
     pub(super) settings: Settings,
+    client: PhantomData<C>,
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Settings {
-    topic: String,
-    group: Option<String>,
+    pub topic: String,
+    pub group: Option<String>,
     label: Option<String>,
-    start: Start,
-    wait_for_topic: bool,
+    pub mode: Mode,
+    pub start: Start,
+    pub wait_for_topic: bool,
     pub stand_by: bool,
     pub filter: Filter,
     pub stop_at_end: bool,
@@ -51,11 +53,12 @@ pub(super) struct Place {
 
 /// Settings for every kind of consumer.
 impl<C> ConsumerBuilder<C> {
-    pub(in crate::client) fn new(client: C, topic: &str) -> Self {
+    pub(in crate::client) fn new(target: Target, topic: &str) -> Self {
         let settings = Settings {
             topic: topic.to_owned(),
             group: None,
             label: None,
+            mode: Mode::Lease,
             start: Start::Beginning,
             wait_for_topic: false,
             stand_by: false,
@@ -72,7 +75,7 @@ impl<C> ConsumerBuilder<C> {
             on_failure: OnFailure::Retry,
             shutdown: Shutdown::default(),
         };
-        Self { client, settings }
+        Self { target, settings, client: PhantomData }
     }
 
     /// Reads as this group, which is created if need be. Default: none, which leaves no state on the broker,
@@ -128,7 +131,7 @@ impl<C> ConsumerBuilder<C> {
         self
     }
 
-    /// The most to read ahead, however many queues there are. Default: 8 MiB by lease, 32 MiB by offset.
+    /// The most to read ahead from each broker, however many queues there are. Default: 8 MiB by lease, 32 MiB by offset.
     ///
     /// It is read in parts of 1 MiB, and a message that is larger than that counts as one part.
     pub fn prefetch_bytes(mut self, bytes: usize) -> Self {
@@ -202,26 +205,30 @@ impl ConsumerBuilder {
     where
         F: Future<Output = Result<(), Failure>>,
     {
-        handler::run(&self.client, &self.settings, handler).await
+        handler::run(&self.target, &self.settings, handler).await
     }
 
     /// Opens a consumer that leases the group's messages, and acks or fails each.
     pub async fn open(self) -> Result<LeaseConsumer> {
-        LeaseConsumer::open(&self.client, &self.settings).await
+        LeaseConsumer::open(&self.target, &self.settings).await
     }
 
     /// Opens a consumer that reads queues in order and commits offsets. A group's members share the queues.
     pub async fn by_offset(self) -> Result<OffsetConsumer> {
-        OffsetConsumer::open(&self.client, &self.settings, Mode::Offset).await
+        OffsetConsumer::open(&self.target, self.settings, Mode::Offset).await
     }
 
     /// Opens a member of the group that gets every message from its start on, and commits nothing.
     pub async fn broadcast(self) -> Result<OffsetConsumer> {
-        OffsetConsumer::open(&self.client, &self.settings, Mode::Broadcast).await
+        OffsetConsumer::open(&self.target, self.settings, Mode::Broadcast).await
     }
 }
 
 impl Settings {
+    pub(super) fn with_mode(self, mode: Mode) -> Self {
+        Self { mode, ..self }
+    }
+
     /// How long the broker may hold a request for messages.
     pub(super) fn poll_time(client: &Client) -> Duration {
         POLL_TIME_MAX.min(client.deadline / 2)
@@ -236,7 +243,7 @@ impl Settings {
         self.group()?.ok_or_else(|| Error::new(ErrorCode::Invalid, message()))
     }
 
-    pub(super) fn identity(&self, group: Name, topic: &Topic, mode: Mode, start: Start) -> Identity {
+    pub(super) fn identity(&self, group: Name, topic: &Topic, start: Start) -> Identity {
         let label = self.label.clone().unwrap_or_else(|| {
             let program = std::env::current_exe().unwrap_or_default();
             format!("{}[{}]", program.file_name().unwrap_or_default().display(), std::process::id())
@@ -246,7 +253,15 @@ impl Settings {
         Identity {
             group,
             topic: topic.into(),
-            joiner: Joiner { member, label, mode, filter, start, held: Vec::new(), is_rejoining: false },
+            joiner: Joiner {
+                member,
+                label,
+                mode: self.mode,
+                filter,
+                start,
+                held: Vec::new(),
+                is_rejoining: false,
+            },
             stands_by: self.stand_by,
         }
     }

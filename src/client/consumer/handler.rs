@@ -8,7 +8,7 @@ use super::{
     builder::Settings,
     session::{REFUSAL_PAUSE, stand_by},
 };
-use crate::client::Client;
+use crate::client::cluster::Target;
 use crate::model::{Error, ErrorCode, Result};
 use async_io::Timer;
 use futures_channel::oneshot;
@@ -93,22 +93,22 @@ impl Shutdown {
     }
 }
 
-pub(super) async fn run<F>(client: &Client, settings: &Settings, handler: impl Fn(Job) -> F) -> Result<()>
+pub(super) async fn run<F>(target: &Target, settings: &Settings, handler: impl Fn(Job) -> F) -> Result<()>
 where
     F: Future<Output = Result<(), Failure>>,
 {
-    let Some(crew) = Crew::open(client, settings).await? else { return Ok(()) };
+    let Some(crew) = Crew::open(target, settings).await? else { return Ok(()) };
     let workers = FuturesUnordered::from_iter((0..settings.concurrency).map(|_| crew.work(&handler)));
     let worked = workers.fold(Ok(()), Result::and).await;
     worked.and(crew.consumer.leave().await)
 }
 
 pub(super) fn run_on_threads(
-    client: &Client,
+    target: &Target,
     settings: &Settings,
     handler: impl Fn(Job) -> Result<(), Failure> + Sync,
 ) -> Result<()> {
-    let Some(crew) = future::block_on(Crew::open(client, settings))? else { return Ok(()) };
+    let Some(crew) = future::block_on(Crew::open(target, settings))? else { return Ok(()) };
     let work = || future::block_on(crew.work(&|job| future::ready(handler(job))));
     let worked = thread::scope(|scope| {
         let spawn = |_| {
@@ -135,14 +135,14 @@ struct Crew {
 
 impl Crew {
     /// `None` if it is shut down first.
-    async fn open(client: &Client, settings: &Settings) -> Result<Option<Self>> {
+    async fn open(target: &Target, settings: &Settings) -> Result<Option<Self>> {
         let mut settings = settings.clone();
         settings.prefetch_messages.get_or_insert(settings.concurrency);
         let (shutdown, persists) = (settings.shutdown.clone(), !settings.stop_at_end);
         settings.stand_by |= persists;
         let join = async {
             loop {
-                match LeaseConsumer::open(client, &settings).await {
+                match LeaseConsumer::open(target, &settings).await {
                     Err(error) => stand_by(error, persists)?,
                     opened => return opened,
                 }

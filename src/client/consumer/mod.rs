@@ -5,6 +5,7 @@ mod builder;
 mod handler;
 mod lease;
 mod offset;
+mod parts;
 mod received;
 mod session;
 

@@ -1,13 +1,15 @@
 //! Messages as a consumer hands them out. They share the buffer that the socket was read into.
 
-use crate::client::compression::decompressed;
+use crate::client::{BrokerName, OnBroker, compression::decompressed};
 use crate::model::{Batch, MessageView, QueueOffset, Result, StoredBatch, Timestamp};
 use bytes::Bytes;
 
 /// One or more messages at consecutive offsets of one queue.
 #[derive(Clone, Debug)]
 pub struct ReceivedBatch {
-    /// The queue.
+    /// The broker, if the consumer came from a [`Cluster`](crate::client::Cluster).
+    pub broker: Option<BrokerName>,
+    /// The queue there.
     pub queue: u32,
     /// The offset of the first message.
     pub first_offset: u64,
@@ -20,9 +22,9 @@ pub struct ReceivedBatch {
 }
 
 impl ReceivedBatch {
-    pub(super) fn new(queue: u32, resets: u32, stored: StoredBatch) -> Self {
+    pub(super) fn new(broker: Option<BrokerName>, queue: u32, resets: u32, stored: StoredBatch) -> Self {
         let StoredBatch { first_offset, stored_at, messages, .. } = stored;
-        Self { queue, first_offset, stored_at, messages, resets }
+        Self { broker, queue, first_offset, stored_at, messages, resets }
     }
 
     /// Takes up to `messages_max` messages off the front.
@@ -46,11 +48,11 @@ impl ReceivedBatch {
     }
 
     /// What to commit once these are processed.
-    pub fn progress(&self) -> QueueOffset {
-        QueueOffset {
-            queue: self.queue,
-            offset: self.first_offset + u64::from(self.messages.count()),
-            resets: self.resets,
+    pub fn progress(&self) -> OnBroker<QueueOffset> {
+        let offset = self.first_offset + u64::from(self.messages.count());
+        OnBroker {
+            broker: self.broker,
+            value: QueueOffset { queue: self.queue, offset, resets: self.resets },
         }
     }
 }
@@ -70,7 +72,12 @@ impl Received {
         self.0.messages.bytes().slice_ref(self.message().body)
     }
 
-    /// Its queue.
+    /// Its broker, if the consumer came from a [`Cluster`](crate::client::Cluster).
+    pub fn broker(&self) -> Option<BrokerName> {
+        self.0.broker
+    }
+
+    /// Its queue there.
     pub fn queue(&self) -> u32 {
         self.0.queue
     }
@@ -86,7 +93,7 @@ impl Received {
     }
 
     /// What to commit once it, and all before it in its queue, are processed.
-    pub fn progress(&self) -> QueueOffset {
+    pub fn progress(&self) -> OnBroker<QueueOffset> {
         self.0.progress()
     }
 }

@@ -3,7 +3,7 @@
 //! The thread goes on while the application is busy, and a membership ends with its connection, so it shares
 //! neither. It joins, joins again and leaves; what a member does in between is up to its [`Role`].
 
-use crate::client::{Client, link::Link};
+use crate::client::{Client, link::Link, spawn_thread};
 use crate::model::{Error, ErrorCode, Joiner, Mode, Name, Outcome, Result, Start, Subscription};
 use crate::wire::{Reply, Request, TopicRef};
 use async_io::Timer;
@@ -65,6 +65,7 @@ pub struct State<R> {
     pub error: Option<Error>,
     /// Known from the first join on.
     resumed: Option<bool>,
+    is_member: bool,
     closing: bool,
     ended: Option<Result<()>>,
     thread: Option<Waker>,
@@ -74,9 +75,9 @@ pub struct State<R> {
 impl<R: Role> Session<R> {
     /// Starts the thread, and waits until it has joined.
     pub async fn open(client: &Client, identity: Identity, role: R, tick: Duration) -> Result<Self> {
-        let (error, resumed, closing, ended, thread, waiters) = Default::default();
-        let shared =
-            Arc::new(Shared(Mutex::new(State { role, error, resumed, closing, ended, thread, waiters })));
+        let (error, resumed, is_member, closing, ended, thread, waiters) = Default::default();
+        let state = State { role, error, resumed, is_member, closing, ended, thread, waiters };
+        let shared = Arc::new(Shared(Mutex::new(state)));
         let (now, (term, reported, leave_by)) = (Instant::now(), Default::default());
         let stands_by = identity.stands_by;
         let mut keeper = Keeper {
@@ -91,10 +92,9 @@ impl<R: Role> Session<R> {
             tick: Timer::interval(tick),
         };
         let mut session = Self { shared: shared.clone(), resumed: false };
-        std::thread::Builder::new()
-            .name("ringmq-member".into())
-            .spawn(move || async_io::block_on(future::poll_fn(|cx| keeper.poll(cx, &shared))))
-            .map_err(|cause| Error::new(ErrorCode::Unreachable, format!("cannot start a thread: {cause}")))?;
+        spawn_thread("ringmq-member", move || {
+            async_io::block_on(future::poll_fn(|cx| keeper.poll(cx, &shared)))
+        })?;
         let joined = |state: &mut State<R>, _| state.resumed.map(Ok).or_else(|| state.error.take().map(Err));
         session.resumed = loop {
             match session.shared.wait(joined).await {
@@ -109,6 +109,16 @@ impl<R: Role> Session<R> {
     pub async fn close(&self) -> Result<()> {
         self.begin_closing();
         self.shared.wait(|state, _| state.ended.clone()).await
+    }
+
+    /// Whether the broker `confirms` something. Unless `is_patient`, the answer is no while that is away.
+    pub async fn confirmation(
+        &self,
+        is_patient: bool,
+        confirms: impl Future<Output = Result<bool>>,
+    ) -> Result<bool> {
+        let is_away = self.shared.wait(|state, _| (!is_patient && !state.is_member).then_some(Ok(false)));
+        future::or(confirms, is_away).await
     }
 
     fn begin_closing(&self) {
@@ -251,6 +261,7 @@ impl<R: Role> Keeper<R> {
     fn on_joined(&mut self, state: &mut State<R>, subscription: &Subscription, now: Instant) {
         (self.stage, self.term, self.reported) = (Stage::In, self.term + 1, None);
         state.error.take_if(|error| matches!(error.code(), ErrorCode::Conflict | ErrorCode::Unreachable));
+        state.is_member = true;
         state.resumed.get_or_insert(subscription.resumed);
         state.role.on_joined(subscription, now);
         if self.identity.joiner.mode == Mode::Broadcast {
@@ -260,6 +271,7 @@ impl<R: Role> Keeper<R> {
     }
 
     fn oust(&mut self, state: &mut State<R>, cause: Option<Error>, now: Instant) {
+        state.is_member = false;
         state.role.on_ousted(cause.as_ref());
         let refusal = cause.filter(|error| !is_outage(error) && error.code() != ErrorCode::NotMember);
         self.stage = Stage::Out { join_at: if refusal.is_some() { now + REFUSAL_PAUSE } else { now } };

@@ -9,8 +9,9 @@ mod sends;
 
 pub(super) use calls::{Answer, Call};
 
-use super::{Connection, link::Link, producer::Shared};
-use crate::model::{Error, ErrorCode, Result};
+use super::link::{Address, Link};
+use super::{Connection, producer::Shared, spawn_thread};
+use crate::model::Result;
 use async_io::Timer;
 use calls::Calls;
 use futures_channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
@@ -38,14 +39,11 @@ struct Driver {
 }
 
 /// Starts the thread. It ends once every sender is gone and every buffered message has settled.
-pub(super) fn spawn(addr: &str, connection: Connection) -> Result<UnboundedSender<Command>> {
+pub(super) fn spawn(addr: &Address, connection: Option<Connection>) -> Result<UnboundedSender<Command>> {
     let (sender, commands) = mpsc::unbounded();
-    let calls = Calls::new(Link::new(addr, Some(connection)));
+    let calls = Calls::new(Link::new(addr, connection));
     let mut driver = Driver { commands, calls, sends: Sends::new(Link::new(addr, None)), tick: None };
-    std::thread::Builder::new()
-        .name("ringmq-client".into())
-        .spawn(move || async_io::block_on(future::poll_fn(|cx| driver.poll(cx))))
-        .map_err(|cause| Error::new(ErrorCode::Unreachable, format!("cannot start a thread: {cause}")))?;
+    spawn_thread("ringmq-client", move || async_io::block_on(future::poll_fn(|cx| driver.poll(cx))))?;
     Ok(sender)
 }
 

@@ -51,7 +51,7 @@ impl Sends {
         self.link.expire(now);
         let cause = self.link.unreachable();
         for producer in &self.busy {
-            producer.update(|outbox| outbox.expire(now, &cause));
+            producer.update(|outbox| outbox.expire(now, &cause, self.link.is_down()));
         }
     }
 }

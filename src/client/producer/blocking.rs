@@ -1,11 +1,12 @@
 //! The blocking twins of the transactional producer.
 
 use super::{Check, Decision, TransactionError};
-use crate::model::{Error, ErrorCode, Message, MessageId, Result, Ticket};
+use crate::client::{OnBroker, spawn_thread};
+use crate::model::{Message, MessageId, Result, Ticket};
 use futures_channel::oneshot;
 use futures_lite::{FutureExt, future::block_on};
 use std::future::ready;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 /// The blocking twin of [`crate::client::TransactionalProducer`].
 #[derive(Clone, Debug)]
@@ -36,11 +37,9 @@ impl TransactionalProducer {
             let stop = async { stopped.await.or(Ok(())) };
             stop.or(async { Err(producer.answer_checks(|check| ready(handler(check))).await) }).await
         };
-        let thread = thread::Builder::new().name("ringmq-checks".into()).spawn(move || {
+        let thread = spawn_thread("ringmq-checks", move || {
             block_on(work).inspect_err(|cause| tracing::error!(%cause, "no longer answering checks"))
-        });
-        let thread = thread
-            .map_err(|cause| Error::new(ErrorCode::Unreachable, format!("cannot start a thread: {cause}")))?;
+        })?;
         Ok(CheckBack(Some((running, thread))))
     }
 }
@@ -57,7 +56,7 @@ impl HalfMessage {
     }
 
     /// What an operator knows the transaction by.
-    pub fn ticket(&self) -> Ticket {
+    pub fn ticket(&self) -> OnBroker<Ticket> {
         self.0.ticket()
     }
 

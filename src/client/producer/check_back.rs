@@ -1,22 +1,24 @@
 //! Answering the broker when it asks how a transaction ended.
 
-use super::{Decision, TransactionalProducer};
-use crate::client::compression::decompressed;
+use super::{Decision, TransactionError, TransactionalProducer};
+use crate::client::{Client, OnBroker, cluster::within, compression::decompressed};
 use crate::model::{Error, MessageView, Result, Transaction};
 use crate::wire::Request;
 use async_io::Timer;
-use futures_lite::FutureExt;
-use std::{panic::AssertUnwindSafe, time::Duration};
+use futures_lite::{FutureExt, StreamExt};
+use futures_util::stream::FuturesUnordered;
+use std::{collections::BTreeSet, panic::AssertUnwindSafe, time::Duration};
 
 /// Few, since each counts as a check once it is taken, even if this process dies before it answers.
 const CHECKS_MAX: u32 = 64;
 /// Short, since a request that outlives its handler takes checks that nobody answers.
 const WAIT_MS: u32 = 1000;
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
+const NEW_BROKERS_POLL: Duration = Duration::from_secs(1);
 
 /// The broker's question about an undecided transaction.
 #[derive(Clone, Debug)]
-pub struct Check(Transaction);
+pub struct Check(OnBroker<Transaction>);
 
 impl Check {
     /// The half message.
@@ -24,8 +26,8 @@ impl Check {
         self.0.messages.iter().next().expect("a transaction holds a message")
     }
 
-    /// Its ticket and topic, when it began, and how often it has been asked about.
-    pub fn transaction(&self) -> &Transaction {
+    /// Its broker, ticket and topic, when it began, and how often it has been asked about.
+    pub fn transaction(&self) -> &OnBroker<Transaction> {
         &self.0
     }
 }
@@ -40,46 +42,66 @@ impl TransactionalProducer {
         &self,
         mut handler: impl FnMut(Check) -> F,
     ) -> Error {
+        let (mut asking, mut brokers) = (FuturesUnordered::new(), BTreeSet::new());
         loop {
-            match self.answer_some(&mut handler).await {
-                Ok(()) => {}
+            let new = self.producer.clients().into_iter().filter(|(name, _)| brokers.insert(*name));
+            asking.extend(new.map(|(_, client)| self.ask(client, Vec::new(), Duration::ZERO)));
+            let Some((client, asked)) = within(NEW_BROKERS_POLL, asking.next()).await.flatten() else {
+                continue;
+            };
+            let (mut answers, mut pause) = (Vec::new(), Duration::ZERO);
+            match asked {
+                Ok(transactions) => {
+                    for transaction in transactions {
+                        let ticket = client.label(transaction.ticket);
+                        let decision = self.decide(client.label(transaction), &mut handler).await;
+                        answers.push(decision.pass_on(&client, ticket));
+                        // Lets a caller stop between checks, even if the handler never waits.
+                        futures_lite::future::yield_now().await;
+                    }
+                }
                 Err(cause) if cause.is_transient() => {
                     tracing::warn!(group = %self.group, %cause, "cannot ask for checks; still trying");
-                    Timer::after(RETRY_PAUSE).await;
+                    pause = RETRY_PAUSE;
                 }
                 Err(cause) => return cause,
             }
+            asking.push(self.ask(client, answers, pause));
         }
     }
 
-    async fn answer_some<F: Future<Output = Decision>>(
+    /// Takes more checks from one broker, once that has confirmed the `answers` to its last ones.
+    async fn ask(
         &self,
-        handler: &mut impl FnMut(Check) -> F,
-    ) -> Result<()> {
-        let client = &self.producer.client;
-        let request = Request::Checks { group: self.group.clone(), count_max: CHECKS_MAX, wait_ms: WAIT_MS };
-        let transactions = expect_reply!(client.call(request).await?, Transactions)?;
-        let mut answers = Vec::new();
-        for mut transaction in transactions {
-            let ticket = transaction.ticket;
-            match decompressed(&transaction.messages) {
-                Ok(messages) => transaction.messages = messages,
-                // Unanswered, it ends among the group's dead letters.
-                Err(cause) => {
-                    tracing::warn!(group = %self.group, %cause, "a check is left unanswered");
-                    continue;
-                }
-            }
-            let decided = AssertUnwindSafe(async { handler(Check(transaction)).await }).catch_unwind().await;
-            answers.push(decided.unwrap_or(Decision::Unknown).pass_on(client, ticket));
-            // Lets a caller stop between checks, even if the handler never waits.
-            futures_lite::future::yield_now().await;
-        }
+        client: Client,
+        answers: Vec<impl Future<Output = Result<(), TransactionError>>>,
+        pause: Duration,
+    ) -> (Client, Result<Vec<Transaction>>) {
         for answer in answers {
             if let Err(cause) = answer.await {
                 tracing::warn!(group = %self.group, %cause, "the answer to a check did not hold");
             }
         }
-        Ok(())
+        Timer::after(pause).await;
+        let request = Request::Checks { group: self.group.clone(), count_max: CHECKS_MAX, wait_ms: WAIT_MS };
+        let asked = client.call(request).await.and_then(|reply| expect_reply!(reply, Transactions));
+        (client, asked)
+    }
+
+    async fn decide<F: Future<Output = Decision>>(
+        &self,
+        mut transaction: OnBroker<Transaction>,
+        handler: &mut impl FnMut(Check) -> F,
+    ) -> Decision {
+        match decompressed(&transaction.messages) {
+            Ok(messages) => transaction.value.messages = messages,
+            // Unanswered, it ends among the group's dead letters.
+            Err(cause) => {
+                tracing::warn!(group = %self.group, %cause, "a check is left unanswered");
+                return Decision::Unknown;
+            }
+        }
+        let decided = AssertUnwindSafe(async { handler(Check(transaction)).await }).catch_unwind().await;
+        decided.unwrap_or(Decision::Unknown)
     }
 }

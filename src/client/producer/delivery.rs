@@ -1,5 +1,6 @@
 //! How a sender learns what became of a message.
 
+use crate::client::{BrokerName, OnBroker};
 use crate::model::{MessageId, Placed, Result, Ticket, When};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
@@ -10,7 +11,9 @@ use std::task::{Context, Poll, Waker, ready};
 pub struct Receipt {
     /// The id that the producer gave it.
     pub id: MessageId,
-    /// Its queue.
+    /// Its broker, if the producer came from a [`Cluster`](crate::client::Cluster).
+    pub broker: Option<BrokerName>,
+    /// Its queue there.
     pub queue: u32,
     /// Where it is now.
     pub placement: Placement,
@@ -36,8 +39,9 @@ impl Receipt {
     }
 
     /// Its ticket, if it is a timer or a half message, and no duplicate.
-    pub fn ticket(&self) -> Option<Ticket> {
-        if let Placement::Ticket(ticket) = self.placement { Some(ticket) } else { None }
+    pub fn ticket(&self) -> Option<OnBroker<Ticket>> {
+        let Placement::Ticket(value) = self.placement else { return None };
+        Some(OnBroker { broker: self.broker, value })
     }
 
     /// Whether its idempotency key turned it away.
@@ -64,17 +68,28 @@ impl Placement {
     }
 }
 
+/// Where a batch's first message was stored.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Landing {
+    pub broker: Option<BrokerName>,
+    pub queue: u32,
+    pub placement: Placement,
+}
+
 /// The end of one batch, which all of its messages share.
 #[derive(Debug, Default)]
 pub(super) struct Completion {
-    /// That of its first message.
-    placement: OnceLock<Result<Placement>>,
+    landing: OnceLock<Result<Landing>>,
     waiters: Mutex<Vec<Waker>>,
 }
 
 impl Completion {
-    pub fn settle(&self, placement: Result<Placement>) {
-        self.placement.set(placement).expect("a batch settles once");
+    pub fn settle(&self, landing: Result<Landing>) {
+        self.landing.set(landing).expect("a batch settles once");
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.landing.get().is_some()
     }
 
     /// Wakes those who wait. Apart from [`Self::settle`], so that it can be done with no lock held.
@@ -86,7 +101,7 @@ impl Completion {
     /// `slot` remembers the caller's place among the waiters, from one poll to the next.
     pub fn poll_settled(&self, cx: &mut Context, slot: &mut Option<usize>) -> Poll<()> {
         let mut waiters = self.waiters();
-        if self.placement.get().is_some() {
+        if self.is_settled() {
             return Poll::Ready(());
         }
         match *slot {
@@ -108,7 +123,6 @@ impl Completion {
 #[derive(Debug)]
 pub struct Delivery {
     id: MessageId,
-    queue: u32,
     /// The message's place in its batch.
     index: u32,
     completion: Arc<Completion>,
@@ -116,8 +130,8 @@ pub struct Delivery {
 }
 
 impl Delivery {
-    pub(super) fn new(id: MessageId, queue: u32, index: u32, completion: Arc<Completion>) -> Self {
-        Self { id, queue, index, completion, slot: None }
+    pub(super) fn new(id: MessageId, index: u32, completion: Arc<Completion>) -> Self {
+        Self { id, index, completion, slot: None }
     }
 
     /// The id that the message was given.
@@ -128,12 +142,13 @@ impl Delivery {
     /// How the message ended, or `None` while it is under way.
     #[inline]
     pub fn result(&self) -> Option<Result<Receipt>> {
-        let receipt = |first: Placement| Receipt {
+        let receipt = |Landing { broker, queue, placement }| Receipt {
             id: self.id,
-            queue: self.queue,
-            placement: first.advanced(self.index.into()),
+            broker,
+            queue,
+            placement: placement.advanced(self.index.into()),
         };
-        Some(self.completion.placement.get()?.clone().map(receipt))
+        Some(self.completion.landing.get()?.clone().map(receipt))
     }
 }
 

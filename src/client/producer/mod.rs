@@ -1,4 +1,5 @@
-//! Sending messages: `outbox` gathers them, `stream` keeps resends safe, and the driver does the I/O.
+//! Sending messages: `outbox` gathers them, `stream` keeps resends safe, `spread` picks among brokers,
+//! and the driver does the I/O.
 
 pub(super) mod blocking;
 mod builder;
@@ -6,6 +7,7 @@ mod check_back;
 mod delivery;
 mod outbox;
 mod shared;
+mod spread;
 mod stream;
 mod transactional;
 
@@ -15,9 +17,13 @@ pub use delivery::{Delivery, Placement, Receipt};
 pub use transactional::{Decision, HalfMessage, TransactionError, TransactionalProducer};
 pub(super) use {outbox::Errand, shared::Shared};
 
-use super::Client;
+use super::{BrokerName, Client};
 use crate::model::{Message, MessageId, Result};
+use futures_lite::future;
 use outbox::Outbox;
+use shared::Outlet;
+use spread::Spread;
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::{borrow::Borrow, fmt, slice, sync::Arc};
 
@@ -27,16 +33,15 @@ use std::{borrow::Borrow, fmt, slice, sync::Arc};
 /// share one buffer. What is buffered is still sent after the last clone is dropped, but only for as long
 /// as the process lives: call [`Self::flush`] before it exits.
 #[derive(Clone)]
-pub struct Producer {
-    client: Client,
-    shared: Arc<Shared>,
+pub struct Producer(Route);
+
+#[derive(Clone)]
+enum Route {
+    Direct(Outlet),
+    Spread(Arc<Spread>),
 }
 
 impl Producer {
-    fn new(client: Client, outbox: Outbox) -> Self {
-        Self { client, shared: Arc::new(Shared::new(outbox)) }
-    }
-
     /// Sends a message and waits until it is stored.
     ///
     /// After an error, [`Error::outcome`](crate::model::Error::outcome) tells whether it may be stored
@@ -48,7 +53,7 @@ impl Producer {
     /// Buffers a message, waiting only for room. If this fails or is cancelled, nothing is sent.
     #[inline]
     pub async fn enqueue(&self, message: impl Borrow<Message>) -> Result<Delivery> {
-        self.shared.add(&self.client, slice::from_ref(message.borrow())).await
+        self.add(slice::from_ref(message.borrow())).await
     }
 
     /// Stores `messages` all or none, at consecutive offsets of one queue. Their keys must pick the same one.
@@ -58,11 +63,11 @@ impl Producer {
         if messages.is_empty() {
             return Ok(Vec::new());
         }
-        let Receipt { id, queue, placement } = self.shared.add(&self.client, messages).await?.await?;
+        let first = self.add(messages).await?.await?;
         let receipt = |index| Receipt {
-            id: MessageId(id.0 + u128::from(index)),
-            queue,
-            placement: placement.advanced(index),
+            id: MessageId(first.id.0 + u128::from(index)),
+            placement: first.placement.advanced(index),
+            ..first
         };
         Ok((0..messages.len() as u64).map(receipt).collect())
     }
@@ -71,7 +76,32 @@ impl Producer {
     ///
     /// Returns the first failure since the last flush, so that deliveries need not be kept and awaited.
     pub async fn flush(&self) -> Result<()> {
-        self.shared.flush().await
+        let unsettled = Vec::from_iter(self.outlets().iter().flat_map(Outlet::completions));
+        for completion in unsettled {
+            let mut slot = None;
+            future::poll_fn(|cx| completion.poll_settled(cx, &mut slot)).await;
+        }
+        self.outlets().iter().map(Outlet::take_failure).fold(None, Option::or).map_or(Ok(()), Err)
+    }
+
+    #[inline]
+    async fn add(&self, messages: &[Message]) -> Result<Delivery> {
+        match &self.0 {
+            Route::Direct(outlet) => outlet.add(messages).await,
+            Route::Spread(spread) => spread.add(messages).await,
+        }
+    }
+
+    fn outlets(&self) -> Vec<Outlet> {
+        match &self.0 {
+            Route::Direct(outlet) => vec![outlet.clone()],
+            Route::Spread(spread) => spread.outlets(),
+        }
+    }
+
+    /// A client of each broker that it may have sent to.
+    fn clients(&self) -> BTreeMap<Option<BrokerName>, Client> {
+        self.outlets().into_iter().map(|outlet| (outlet.client.name(), outlet.client)).collect()
     }
 }
 
@@ -79,6 +109,12 @@ impl fmt::Debug for Producer {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("Producer").finish_non_exhaustive()
     }
+}
+
+/// What picks a message's broker and queue, if anything does.
+#[inline]
+fn ordering_key(message: &Message) -> Option<&str> {
+    message.keys.first().or(message.idempotency_key.as_ref()).map(String::as_str)
 }
 
 /// 64 bits from keys that the operating system supplies. `fastrand` seeds itself from the clock, or as the

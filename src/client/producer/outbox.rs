@@ -4,15 +4,17 @@
 //! gathers until one of those is answered or it is full. No I/O here: the driver carries the requests.
 
 use super::builder::Options;
-use super::delivery::{Completion, Delivery};
+use super::delivery::{Completion, Delivery, Landing};
+use super::spread::{Detour, Member};
 use super::stream::{Label, Settled, Stream};
+use crate::client::{BrokerName, Client};
 use crate::model::limits::BATCH_BYTES_MAX;
 use crate::model::{
-    BatchBuilder, Error, ErrorCode, Message, MessageId, Name, Outcome, Result, Timestamp, Topic, When,
+    Batch, BatchBuilder, Error, ErrorCode, Message, MessageId, Name, Outcome, Result, Timestamp, Topic, When,
     queue_for_key,
 };
 use crate::wire::{Reply, Request};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -24,6 +26,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// What keeping a batch costs besides its messages. It counts against the buffer for all but plain batches,
 /// since those are the only ones sure to grow large when many wait.
 const BATCH_OVERHEAD_BYTES: usize = 512;
+/// How often one batch goes to another broker, before its failure is final.
+const MOVES_MAX: u32 = 4;
 
 /// What a request was sent for.
 #[derive(Clone, Copy)]
@@ -34,6 +38,9 @@ pub enum Errand {
 
 pub struct Outbox {
     topic: Name,
+    broker: Option<BrokerName>,
+    /// Only in a cluster.
+    detour: Option<Detour>,
     options: Options,
     deadline: Duration,
     /// The topic's size, as last heard.
@@ -58,6 +65,22 @@ pub struct Outbox {
     pub(super) has_news: bool,
     /// Batches that have settled, and have yet to be announced.
     pub(super) completed: Vec<Arc<Completion>>,
+    /// Batches that have yet to be handed to the broker that they go to instead.
+    pub(super) strays: Vec<(Arc<Member>, Stray)>,
+    /// Those that have gone. A flush still waits for them here, or it could miss one in passing.
+    departed: VecDeque<Arc<Completion>>,
+}
+
+/// A batch that is not stored, on its way to another broker.
+pub struct Stray {
+    cargo: Cargo,
+    completion: Arc<Completion>,
+}
+
+struct Cargo {
+    label: Label,
+    batch: Batch,
+    moves: u32,
 }
 
 #[derive(Default)]
@@ -78,6 +101,9 @@ struct Unsettled {
     completion: Arc<Completion>,
     /// What it takes of the buffer, without its messages until it is sealed.
     bytes: usize,
+    queue: u32,
+    /// Kept if it may go to another broker.
+    cargo: Option<Box<Cargo>>,
 }
 
 #[derive(PartialEq)]
@@ -88,11 +114,13 @@ enum Lookup {
 }
 
 impl Outbox {
-    pub(super) fn new(topic: Topic, options: Options, deadline: Duration) -> Self {
+    pub(super) fn new(topic: Topic, options: Options, client: &Client, detour: Option<Detour>) -> Self {
         let mut outbox = Self {
             topic: topic.name,
+            broker: client.name(),
+            detour,
             options,
-            deadline,
+            deadline: client.deadline,
             queues: 0,
             lanes: Vec::new(),
             busy: BTreeSet::new(),
@@ -107,6 +135,8 @@ impl Outbox {
             first_failure: None,
             has_news: false,
             completed: Vec::new(),
+            strays: Vec::new(),
+            departed: VecDeque::new(),
         };
         outbox.resize(topic.queues);
         outbox
@@ -123,7 +153,7 @@ impl Outbox {
 
     /// One for each batch that has not settled.
     pub(super) fn completions(&self) -> Vec<Arc<Completion>> {
-        self.unsettled.values().map(|batch| batch.completion.clone()).collect()
+        self.unsettled.values().map(|batch| &batch.completion).chain(&self.departed).cloned().collect()
     }
 
     pub(super) fn take_failure(&mut self) -> Option<Error> {
@@ -157,8 +187,7 @@ impl Outbox {
             }
         };
         let batch = self.lanes[queue as usize].gathering.as_mut().expect("a batch was found or begun");
-        let first =
-            Delivery::new(MessageId(self.next_id), queue, batch.builder.count(), batch.completion.clone());
+        let first = Delivery::new(MessageId(self.next_id), batch.builder.count(), batch.completion.clone());
         for message in messages {
             batch.builder.push(message, MessageId(self.next_id), born_at).expect("its size was checked");
             self.next_id += 1;
@@ -168,6 +197,21 @@ impl Outbox {
             self.seal(queue);
         }
         Ok(first)
+    }
+
+    /// Takes another broker's batch, with or without room: it was buffered already.
+    pub(super) fn adopt(&mut self, Stray { mut cargo, completion }: Stray) {
+        let (queue, serial, bytes) = (self.sticky, self.next_serial, cargo.batch.bytes().len());
+        // A stream takes its batches in the order of their serials.
+        self.seal(queue);
+        cargo.label = Label { serial, barrier: self.barrier, ..cargo.label };
+        cargo.moves += 1;
+        self.lanes[queue as usize].stream.push(cargo.label.clone(), cargo.batch.clone());
+        self.unsettled.insert(serial, Unsettled { completion, bytes, queue, cargo: Some(Box::new(cargo)) });
+        self.busy.insert(queue);
+        self.sticky = (queue + 1) % self.queues;
+        self.bytes += bytes;
+        self.next_serial += 1;
     }
 
     /// Hands `send` every request that may go now, with its deadline.
@@ -208,25 +252,32 @@ impl Outbox {
         let mut settled = Vec::new();
         let placed = appended.map(|appended| appended.placed);
         self.lanes[queue as usize].stream.on_answer(serial, placed, self.options.retries, now, &mut settled);
-        self.settle(settled);
+        self.settle(settled, now);
     }
 
-    /// Fails with `cause` the overdue batches that are not in flight.
-    pub fn expire(&mut self, now: Instant, cause: &Error) {
+    /// Fails with `cause` the overdue batches that are not in flight. While the broker `is_down`, those that
+    /// may go to another do.
+    pub fn expire(&mut self, now: Instant, cause: &Error, is_down: bool) {
+        let leaves = is_down && self.detour.as_ref().and_then(Detour::take).is_some();
         let mut settled = Vec::new();
         self.each_busy_lane(|outbox, queue| {
-            if outbox.lanes[queue as usize].gathering.as_ref().is_some_and(|it| it.label.deadline <= now) {
+            let gathering = &outbox.lanes[queue as usize].gathering;
+            if leaves || gathering.as_ref().is_some_and(|it| it.label.deadline <= now) {
                 outbox.seal(queue);
             }
-            outbox.lanes[queue as usize].stream.expire(now, cause, &mut settled);
+            let stream = &mut outbox.lanes[queue as usize].stream;
+            stream.expire(now, cause, &mut settled);
+            if leaves {
+                stream.evict(cause, &mut settled);
+            }
         });
-        self.settle(settled);
+        self.settle(settled, now);
     }
 
     /// The queue that keys or settings pick, if any.
     #[inline]
     fn chosen_queue(&self, messages: &[Message]) -> Result<Option<u32>> {
-        let keys = messages.iter().filter_map(|it| it.keys.first().or(it.idempotency_key.as_ref()));
+        let keys = messages.iter().filter_map(super::ordering_key);
         let mut picks = keys.map(|key| queue_for_key(key, self.queues));
         let Some(queue) = picks.next() else { return Ok(self.options.queue) };
         if picks.any(|other| other != queue) {
@@ -243,7 +294,8 @@ impl Outbox {
         let plain = !alone && *when == When::Now;
         let (guess, overhead) = if plain { (lane.batch_bytes, 0) } else { (0, BATCH_OVERHEAD_BYTES) };
         builder.reserve(bytes.max(guess.min(self.options.batch_bytes)));
-        self.unsettled.insert(serial, Unsettled { completion: completion.clone(), bytes: overhead });
+        let unsettled = Unsettled { completion: completion.clone(), bytes: overhead, queue, cargo: None };
+        self.unsettled.insert(serial, unsettled);
         self.bytes += overhead;
         let label = Label { serial, barrier: self.barrier, deadline, when: when.clone() };
         lane.gathering = Some(Gathering { label, builder, completion });
@@ -257,8 +309,13 @@ impl Outbox {
         let lane = &mut self.lanes[queue as usize];
         let Some(Gathering { label, mut builder, .. }) = lane.gathering.take() else { return };
         lane.batch_bytes = builder.encoded_len();
-        self.unsettled.entry(label.serial).and_modify(|batch| batch.bytes += lane.batch_bytes);
-        lane.stream.push(label, builder.finish());
+        let (batch, may_move) = (builder.finish(), self.detour.as_ref().is_some_and(|it| it.is_open));
+        self.unsettled.entry(label.serial).and_modify(|it| {
+            it.bytes += lane.batch_bytes;
+            it.cargo =
+                may_move.then(|| Box::new(Cargo { label: label.clone(), batch: batch.clone(), moves: 0 }));
+        });
+        lane.stream.push(label, batch);
         if queue == self.sticky {
             self.sticky = (queue + 1) % self.queues;
         }
@@ -308,15 +365,24 @@ impl Outbox {
         }
     }
 
-    fn settle(&mut self, settled: Vec<Settled>) {
+    fn settle(&mut self, settled: Vec<Settled>, now: Instant) {
         for (serial, result) in settled {
-            let batch = self.unsettled.remove(&serial).expect("a batch settles once");
-            self.bytes -= batch.bytes;
+            let Unsettled { completion, bytes, queue, cargo } =
+                self.unsettled.remove(&serial).expect("a batch settles once");
+            self.bytes -= bytes;
             if let Err(error) = &result {
+                if let Some(member) = self.detour.as_ref().and_then(|detour| detour.take_after(error))
+                    && let Some(cargo) = cargo.filter(|it| it.moves < MOVES_MAX && now < it.label.deadline)
+                {
+                    while self.departed.pop_front_if(|completion| completion.is_settled()).is_some() {}
+                    self.departed.push_back(completion.clone());
+                    self.strays.push((member, Stray { cargo: *cargo, completion }));
+                    continue;
+                }
                 self.first_failure.get_or_insert_with(|| error.clone());
             }
-            batch.completion.settle(result);
-            self.completed.push(batch.completion);
+            completion.settle(result.map(|placement| Landing { broker: self.broker, queue, placement }));
+            self.completed.push(completion);
         }
     }
 }

@@ -1,8 +1,8 @@
 //! The outbox as senders and the driver share it, and the line in which senders wait for room.
 
-use super::{Delivery, Outbox};
+use super::{Delivery, Outbox, delivery::Completion};
 use crate::client::{Client, driver::Command};
-use crate::model::{Message, Result};
+use crate::model::{Error, Message, Result};
 use futures_lite::future;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -26,30 +26,26 @@ struct Place<'a> {
     number: Option<u64>,
 }
 
-impl Shared {
-    pub(super) fn new(outbox: Outbox) -> Self {
-        Self { state: Mutex::new(State { outbox, line: BTreeMap::new(), arrivals: 0 }) }
-    }
+/// The senders' end of an outbox.
+#[derive(Clone)]
+pub(super) struct Outlet {
+    pub client: Client,
+    shared: Arc<Shared>,
+}
 
-    /// Lets the driver work on the outbox, then wakes those whom that concerns.
-    pub fn update<T>(&self, work: impl FnOnce(&mut Outbox) -> T) -> T {
-        let mut state = self.lock();
-        let value = work(&mut state.outbox);
-        let completed = std::mem::take(&mut state.outbox.completed);
-        if !completed.is_empty() {
-            Self::call_next(state);
-            completed.iter().for_each(|completion| completion.announce());
-        }
-        value
+impl Outlet {
+    pub(super) fn new(client: &Client, outbox: Outbox) -> Self {
+        let state = Mutex::new(State { outbox, line: BTreeMap::new(), arrivals: 0 });
+        Self { client: client.clone(), shared: Arc::new(Shared { state }) }
     }
 
     /// Waits for room, then adds `messages` to one batch.
     #[inline]
-    pub(super) async fn add(self: &Arc<Self>, client: &Client, messages: &[Message]) -> Result<Delivery> {
+    pub(super) async fn add(&self, messages: &[Message]) -> Result<Delivery> {
         let born_at = SystemTime::now().into();
-        let mut place = Place { shared: self, number: None };
+        let mut place = Place { shared: &self.shared, number: None };
         future::poll_fn(|cx| {
-            let mut state = self.lock();
+            let mut state = self.shared.lock();
             if !state.outbox.has_room() || state.line.keys().next() != place.number.as_ref() {
                 let number = *place.number.get_or_insert(state.arrivals);
                 state.arrivals += 1;
@@ -61,20 +57,42 @@ impl Shared {
             let tell_driver = state.outbox.has_news && !driver_knows;
             drop(state);
             if tell_driver {
-                client.command(Command::Produce(self.clone()));
+                self.tell_driver();
             }
             Poll::Ready(delivery)
         })
         .await
     }
 
-    pub(super) async fn flush(&self) -> Result<()> {
-        let unsettled = self.lock().outbox.completions();
-        for completion in unsettled {
-            let mut slot = None;
-            future::poll_fn(|cx| completion.poll_settled(cx, &mut slot)).await;
+    pub(super) fn completions(&self) -> Vec<Arc<Completion>> {
+        self.shared.lock().outbox.completions()
+    }
+
+    pub(super) fn take_failure(&self) -> Option<Error> {
+        self.shared.lock().outbox.take_failure()
+    }
+
+    fn tell_driver(&self) {
+        self.client.command(Command::Produce(self.shared.clone()));
+    }
+}
+
+impl Shared {
+    /// Lets the driver work on the outbox, then wakes those whom that concerns.
+    pub fn update<T>(&self, work: impl FnOnce(&mut Outbox) -> T) -> T {
+        let mut state = self.lock();
+        let value = work(&mut state.outbox);
+        let completed = std::mem::take(&mut state.outbox.completed);
+        let strays = std::mem::take(&mut state.outbox.strays);
+        if !(completed.is_empty() && strays.is_empty()) {
+            Self::call_next(state);
+            completed.iter().for_each(|completion| completion.announce());
+            for (member, stray) in strays {
+                member.unordered.shared.lock().outbox.adopt(stray);
+                member.unordered.tell_driver();
+            }
         }
-        self.lock().outbox.take_failure().map_or(Ok(()), Err)
+        value
     }
 
     /// Unlocks, and wakes the first in line if there is room.

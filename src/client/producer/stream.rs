@@ -122,6 +122,17 @@ impl Stream {
         }
     }
 
+    /// Fails with `cause` the batches that wait, and of which no attempt can have been stored.
+    pub fn evict(&mut self, cause: &Error, settled: &mut Vec<Settled>) {
+        for entry in std::mem::take(&mut self.waiting) {
+            if entry.doubt.is_some() {
+                self.waiting.push_back(entry);
+            } else {
+                settled.push(self.fail(entry, cause.clone()));
+            }
+        }
+    }
+
     /// Makes the batches whose attempts failed the next to be sent.
     fn rewind(&mut self, settled: &mut Vec<Settled>) {
         self.draining = false;

@@ -1,7 +1,7 @@
 //! Sending a message if, and only if, a transaction in the application's own database commits.
 
 use super::Producer;
-use crate::client::Client;
+use crate::client::{Client, OnBroker};
 use crate::model::{Error, ErrorCode, Fate, Message, MessageId, Name, Result, Ticket, When};
 
 /// Sends messages that stay invisible until they are committed.
@@ -35,7 +35,7 @@ pub enum TransactionError {
     #[error("the decision on transaction {ticket} is not confirmed: {cause}")]
     Unconfirmed {
         /// The transaction.
-        ticket: Ticket,
+        ticket: OnBroker<Ticket>,
         /// Why there was no answer.
         cause: Error,
     },
@@ -44,7 +44,7 @@ pub enum TransactionError {
     #[error("transaction {ticket} was decided before: {}", describe(*.fate))]
     Overruled {
         /// The transaction.
-        ticket: Ticket,
+        ticket: OnBroker<Ticket>,
         /// What became of it.
         fate: Fate,
     },
@@ -56,7 +56,7 @@ pub enum TransactionError {
 pub struct HalfMessage {
     client: Client,
     id: MessageId,
-    ticket: Ticket,
+    ticket: OnBroker<Ticket>,
 }
 
 impl TransactionalProducer {
@@ -69,7 +69,8 @@ impl TransactionalProducer {
             self.producer.send(Message { when: When::OnCommit(self.group.clone()), ..message }).await?;
         let no_ticket = || Error::new(ErrorCode::Malformed, "the broker gave a half message no ticket");
         let ticket = receipt.ticket().ok_or_else(no_ticket)?;
-        Ok(HalfMessage { client: self.producer.client.clone(), id: receipt.id, ticket })
+        let client = self.producer.clients().remove(&receipt.broker).expect("a producer forgets no broker");
+        Ok(HalfMessage { client, id: receipt.id, ticket })
     }
 
     /// Stores `message` as a half message, runs `local` with its id, and passes on and returns the decision.
@@ -93,7 +94,7 @@ impl HalfMessage {
     }
 
     /// What an operator knows the transaction by.
-    pub fn ticket(&self) -> Ticket {
+    pub fn ticket(&self) -> OnBroker<Ticket> {
         self.ticket
     }
 
@@ -117,7 +118,7 @@ impl Decision {
     pub(super) fn pass_on(
         self,
         client: &Client,
-        ticket: Ticket,
+        ticket: OnBroker<Ticket>,
     ) -> impl Future<Output = Result<(), TransactionError>> + use<> {
         let deliver = self == Self::Commit;
         let answer = (self != Self::Unknown).then(|| client.resolve(ticket, deliver));

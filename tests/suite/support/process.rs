@@ -10,7 +10,7 @@ use std::thread::{self, JoinHandle};
 /// The `ringmq` binary with `args`, unaffected by the user's own settings.
 pub fn ringmq(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ringmq"));
-    command.args(args).env_remove("RINGMQ_ADDR").env_remove("RINGMQ_LOG");
+    command.args(args).env_remove("RINGMQ_ADDR").env_remove("RINGMQ_NAMESRV").env_remove("RINGMQ_LOG");
     command
 }
 

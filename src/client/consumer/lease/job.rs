@@ -1,5 +1,6 @@
 //! A leased message as the application sees it: under the topic, queue and offset that it was sent to.
 
+use crate::client::BrokerName;
 use crate::client::consumer::received::{Received, ReceivedBatch};
 use crate::model::{Cause, MessageId, MessageView, Name, Origin, Timestamp};
 use bytes::Bytes;
@@ -39,6 +40,11 @@ impl Job {
     /// Its id, which is the same at every attempt.
     pub fn id(&self) -> MessageId {
         self.message().id
+    }
+
+    /// Its broker, if the consumer came from a [`Cluster`](crate::client::Cluster).
+    pub fn broker(&self) -> Option<BrokerName> {
+        self.received.broker()
     }
 
     /// The topic that it was sent to.
