@@ -1,7 +1,7 @@
 //! What tools that manage a whole broker need: the catalog in pages, and changes that are made in one step.
 
 use crate::broker::check_queue;
-use crate::engine::{Shard, shard::Awaited};
+use crate::engine::Shard;
 use crate::model::{GroupSettings, Name, Result, Timestamp, Topic, TopicChange};
 use std::{ops::Range, rc::Rc};
 
@@ -40,7 +40,7 @@ impl Shard {
         self.change_settings(move |catalog| catalog.define_topic(&name, queues.max(1), &changes)).await
     }
 
-    /// As [`Self::reset_group`], to an offset in each of some queues. Pulls that wait there learn of it at once.
+    /// As [`Self::reset_group`], to an offset in each of some queues.
     pub async fn reset_queues(
         self: &Rc<Self>,
         group: &Name,
@@ -49,12 +49,7 @@ impl Shard {
     ) -> Result<()> {
         let checked = offsets.iter().map(|&(index, offset)| Ok((check_queue(topic, index)?, offset)));
         let offsets = checked.collect::<Result<Vec<_>>>()?;
-        self.reset((self.pulled_listing(group, topic).await?, topic.id), offsets.clone()).await?;
-        let wake = async |owner: &Self, queue| {
-            owner.held.release(&Awaited::Queue(queue));
-            Ok(())
-        };
-        self.of_each_queue(offsets.into_iter().map(|(queue, _)| queue), wake).await.map(drop)
+        self.reset((self.pulled_listing(group, topic).await?, topic.id), offsets).await
     }
 
     /// The groups that keep their progress in the topic.

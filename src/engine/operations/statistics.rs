@@ -13,8 +13,10 @@ pub struct Traffic {
     /// The reads that brought messages, and those that brought none.
     pub gets: FlowFigures,
     pub misses: FlowFigures,
-    /// How late the latest parked message is that has yet to be released.
+    /// The longest that a parked message has been due without being released.
     pub overdue_ms: u64,
+    /// The position after the newest record in the log.
+    pub log_end: u64,
 }
 
 /// A group's progress in one topic.
@@ -74,13 +76,15 @@ impl Shard {
             let (meters, now) = (shard.meters.borrow(), shard.now());
             let [puts, gets, misses] =
                 [&meters.puts, &meters.gets, &meters.misses].map(|it| it.figures(now.steady));
-            Ok(Traffic { puts, gets, misses, overdue_ms: shard.state.borrow().overdue_ms(now.wall) })
+            let overdue_ms = shard.state.borrow().overdue_ms(now.wall);
+            Ok(Traffic { puts, gets, misses, overdue_ms, log_end: shard.applied_to.get() })
         };
         let join = |all: Traffic, one: Traffic| Traffic {
             puts: all.puts + one.puts,
             gets: all.gets + one.gets,
             misses: all.misses + one.misses,
             overdue_ms: all.overdue_ms.max(one.overdue_ms),
+            log_end: all.log_end.max(one.log_end),
         };
         Ok(self.on_every_shard(look).await?.into_iter().fold(Traffic::default(), join))
     }

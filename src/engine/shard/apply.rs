@@ -23,6 +23,7 @@ impl Shard {
             }
             ToShard::Committed { records, own } => {
                 self.apply(&records);
+                self.applied_to.set(records.position + records.bytes.len() as u64);
                 if self.phase.get() != Phase::Replaying {
                     self.trim_tail(records.position);
                     let position = records.position;
@@ -40,6 +41,7 @@ impl Shard {
     async fn restore(&self, Checkpoint { tip, generations, parts }: &Checkpoint) -> Result<()> {
         self.archive.extend(generations);
         self.segment.set(tip.segment);
+        self.applied_to.set(tip.position);
         let wanted = self.state.borrow_mut().restore(parts, tip.position);
         for (run, blocks) in wanted.parked {
             let (slots, base) =

@@ -57,6 +57,8 @@ pub struct Shard {
     pub(super) meters: RefCell<Meters>,
     /// The oldest message in its queues, once an operator has asked.
     pub(super) oldest: Cell<Option<(Timestamp, QueueId)>>,
+    /// The log position after the last record that it has applied.
+    pub(super) applied_to: Cell<u64>,
     phase: Cell<Phase>,
     phase_changed: Signal,
     catalog_changed: Signal,
@@ -108,6 +110,7 @@ impl Shard {
             .into(),
             meters: RefCell::default(),
             oldest: Cell::default(),
+            applied_to: Cell::default(),
             phase: Phase::Replaying.into(),
             phase_changed: Signal::default(),
             catalog_changed: Signal::default(),

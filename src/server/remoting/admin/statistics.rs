@@ -9,6 +9,8 @@ use crate::wire::remoting::{Command, VERSION};
 use serde_json::json;
 use std::collections::BTreeMap;
 
+/// The name of [`VERSION`], and what tells this broker from RocketMQ's in a list of a cluster.
+const VERSION_NAME: &str = "V5_5_1-ringmq";
 /// Waits for a thread, a lock or a later stage, of which there are none here. Tools print them all the same.
 const ABSENT_WAITS: [&str; 9] = [
     "sendThreadPoolQueueSize",
@@ -32,7 +34,9 @@ pub async fn runtime(Session { shard, .. }: &Session) -> Answer {
     let figures: &[(&str, &dyn ToString)] = &[
         ("brokerActive", &true),
         ("brokerVersion", &VERSION),
-        ("brokerVersionDesc", &format!("ringmq-{}", status.version)),
+        ("brokerVersionDesc", &VERSION_NAME),
+        ("commitLogMinOffset", &0),
+        ("commitLogMaxOffset", &traffic.log_end),
         ("bootTimestamp", &status.started_at.0),
         ("putTps", &rates(&|at| puts[at].messages_a_second())),
         ("getTransferredTps", &transferred),
@@ -50,6 +54,7 @@ pub async fn runtime(Session { shard, .. }: &Session) -> Answer {
         ("timerCongestNum", &parked.timers),
         ("timerReadBehind", &(traffic.overdue_ms / 1000)),
         // RocketMQ has no names for these.
+        ("ringmqVersion", &status.version),
         ("ringmqDelayedMessages", &parked.levels.iter().map(|level| level.messages).sum::<u64>()),
         ("ringmqScheduledRetries", &parked.retries),
         ("ringmqHalfMessages", &parked.transactions),

@@ -1,6 +1,6 @@
 //! The broker's settings and figures.
 
-use super::super::{pull, send};
+use super::super::{position, pull, send};
 use super::{about, define_topic};
 use crate::support::{Broker, PATIENCE, next_text, remoting::Remote};
 use ringmq::model::Start;
@@ -69,7 +69,7 @@ fn the_figures_count_the_work_of_both_protocols() {
     remote.ok(define_topic("orders", 1));
     remote.ok(send("one", &[]));
     broker.store("orders", 0, &["two", "three"]);
-    remote.ok(send("later", &[("TIMER_DELAY_SEC", "3600")]));
+    let last_position = position(&remote.ok(send("later", &[("TIMER_DELAY_SEC", "3600")])));
     remote.ok(pull("orders", 1));
     let reader = |group| client.consumer("orders").group(group).start(Start::Beginning);
     let (leasing, mut by_offset) =
@@ -91,6 +91,7 @@ fn the_figures_count_the_work_of_both_protocols() {
     assert!((4.0 / 630.0..=4.0 / 600.0).contains(&last_number("putTps")));
     assert!((8.0 / 630.0..=8.0 / 600.0).contains(&last_number("getTransferedTps")));
     assert!(last_number("commitLogDiskRatio") > 0.0 && last_number("commitLogDiskRatio") <= 1.0);
+    assert!(last_number("commitLogMaxOffset") > last_position as f64);
     let earliest = remote.ok(about(GET_EARLIEST_MSG_STORETIME, "orders").with("queueId", 0));
     assert_eq!(table["earliestMessageTimeStamp"], earliest.text("timestamp").unwrap());
 
