@@ -101,13 +101,15 @@ func TestLargestMessageIsRetried(t *testing.T) {
 	in, _ := failEverything(t, topic, 1)
 	largest := primitive.NewMessage(topic, make([]byte, 4<<20))
 	rand.New(rand.NewSource(1)).Read(largest.Body)
-	largest.WithProperty("padding", strings.Repeat("x", 32_000))
+	// With its name and the client's unique key, this makes the 32,000 bytes of properties that ringmq takes.
+	padding := strings.Repeat("x", 31_949)
+	largest.WithProperty("padding", padding)
 	send(t, newProducer(t, producer.WithCompressMsgBodyOverHowmuch(8<<20)), largest)
 
 	eventually(t, func(c *assert.CollectT) { assert.Equal(c, 2, len(in.deliveries())) })
 	retry := in.deliveries()[1]
 	assert.True(t, string(retry.Body) == string(largest.Body), "the body is intact")
-	assert.Len(t, retry.GetProperty("padding"), 32_000)
+	assert.Len(t, retry.GetProperty("padding"), len(padding))
 }
 
 func TestOrderlyRetriesInPlace(t *testing.T) {
