@@ -17,6 +17,8 @@ import org.junit.platform.launcher.listeners.SummaryGeneratingListener;
 /** {@code Runner PACKAGE SCENARIO} runs, side by side, a package's tests whose names contain the second word. */
 public final class Runner {
     private static final int STACK_LINES = 40;
+    /** Scenarios mostly wait, but each of their clients has dozens of threads. */
+    private static final String WIDTH = "12";
 
     private Runner() {
     }
@@ -31,7 +33,8 @@ public final class Runner {
                 "junit.jupiter.execution.parallel.enabled", "true",
                 "junit.jupiter.execution.parallel.mode.default", "concurrent",
                 "junit.jupiter.execution.parallel.config.strategy", "fixed",
-                "junit.jupiter.execution.parallel.config.fixed.parallelism", "16",
+                "junit.jupiter.execution.parallel.config.fixed.parallelism", WIDTH,
+                "junit.jupiter.execution.parallel.config.fixed.max-pool-size", WIDTH,
                 "junit.jupiter.execution.timeout.default", "5m"))
             .build();
         var listener = new SummaryGeneratingListener();

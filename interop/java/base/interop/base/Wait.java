@@ -6,11 +6,12 @@ import java.util.concurrent.atomic.AtomicReference;
 import java.util.concurrent.locks.LockSupport;
 import org.awaitility.Awaitility;
 import org.awaitility.core.ThrowingRunnable;
+import org.awaitility.pollinterval.PollInterval;
 
 /** Waits for conditions. Only a failure uses up the patience. */
 public final class Wait {
     public static final Duration PATIENCE = Duration.ofSeconds(60);
-    private static final Duration POLL = Duration.ofMillis(100);
+    private static final PollInterval POLL = (count, last) -> Duration.ofMillis(Math.min(50L * count, 500));
 
     private Wait() {
     }

@@ -11,6 +11,7 @@ import static org.junit.jupiter.api.Assumptions.assumeTrue;
 import interop.base.Target;
 import interop.support.Scenario;
 import java.util.List;
+import java.util.stream.Stream;
 import org.apache.rocketmq.client.consumer.MessageSelector;
 import org.apache.rocketmq.client.exception.MQClientException;
 import org.junit.jupiter.api.Test;
@@ -106,12 +107,12 @@ final class FilterTest extends Scenario {
     }
 
     private void assertSelected(String topic, String condition, int stored, List<String> expected) throws Exception {
+        // An offset past a last, selected message shows that no more will come.
+        producer().send(message(topic, "end", "", "end"));
         var consumer = pushConsumer(group(), topic, "*");
-        consumer.subscribe(topic, MessageSelector.bySql(condition));
+        consumer.subscribe(topic, MessageSelector.bySql("(" + condition + ") OR TAGS = 'end'"));
         var inbox = listen(consumer);
-        inbox.awaitExactly(expected);
-        // Only an offset past the last message shows that no more will come.
-        awaitCommitted(stored, topic, consumer);
-        inbox.awaitExactly(expected);
+        awaitCommitted(stored + 1, topic, consumer);
+        inbox.awaitExactly(Stream.concat(expected.stream(), Stream.of("end")).toList());
     }
 }

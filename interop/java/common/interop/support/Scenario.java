@@ -100,6 +100,7 @@ public abstract class Scenario {
         fresh.setSendMsgTimeout(TIMEOUT_MILLIS);
         fresh.setRetryTimesWhenSendFailed(0);
         fresh.setRetryTimesWhenSendAsyncFailed(0);
+        Release.calm(fresh);
         fresh.start();
         return fresh;
     }

@@ -18,6 +18,10 @@ public final class Release {
         consumer.setMessageModel(MessageModel.BROADCASTING);
     }
 
+    public static void calm(DefaultMQProducer producer) {
+        // It has no threads that gather batches.
+    }
+
     /** Applications choose by a system property, for the whole JVM. The setter alone changes only the flag. */
     @SuppressWarnings("deprecation")
     public static void compress(DefaultMQProducer producer, CompressionType type) throws ReflectiveOperationException {

@@ -160,7 +160,7 @@ final class CrossingTest extends Scenario {
         producer.shutdown();
 
         var open = JSON.parseArray(ringmq("transaction list --group %s --json", group).text()).getJSONObject(0);
-        assertEquals(sent.getMsgId(), open.get("id"));
+        assertEquals(List.of(sent.getMsgId()), open.get("ids"));
         ringmq("transaction commit %s", open.get("ticket"));
         listen(topic).awaitExactly("stuck");
     }

@@ -17,6 +17,11 @@ public final class Release {
         consumer.setMessageModel(MessageModel.BROADCASTING);
     }
 
+    /** Each producer has two threads that wake twice in this time, which is 10 ms by default. */
+    public static void calm(DefaultMQProducer producer) {
+        producer.batchMaxDelayMs(200);
+    }
+
     public static void compress(DefaultMQProducer producer, CompressionType type) {
         producer.setCompressType(type);
     }
