@@ -129,8 +129,14 @@ impl Session {
     }
 
     fn start(self: &Rc<Self>, mut request: Command, size: usize) {
-        let is_frequent =
-            matches!(request.code, ACK_MESSAGE | CHANGE_MESSAGE_INVISIBLETIME | UPDATE_CONSUMER_OFFSET);
+        let is_frequent = matches!(
+            request.code,
+            ACK_MESSAGE
+                | CHANGE_MESSAGE_INVISIBLETIME
+                | UPDATE_CONSUMER_OFFSET
+                | SEND_REPLY_MESSAGE
+                | SEND_REPLY_MESSAGE_V2
+        );
         let memory = self
             .replies
             .backlog
