@@ -43,6 +43,8 @@ pub struct Progress {
 pub struct Done {
     /// Whether the group has a place in the queue. A lock alone gives it none.
     pub is_placed: bool,
+    /// Whether its last move was a reset.
+    pub was_reset: bool,
     pub offsets: RangeSet<u64>,
     pub resets: u32,
     pub head: Head,
@@ -50,8 +52,7 @@ pub struct Done {
 
 encoded! {
     #[derive(Debug)]
-    pub struct SavedProgress {
- is_placed: bool,
+    pub struct SavedProgress { is_placed: bool, was_reset: bool,
         offsets: Vec<Range<u64>>,
         resets: u32,
         head: Head,
@@ -69,7 +70,7 @@ impl Done {
     }
 
     pub fn finish(&mut self, offsets: Range<u64>) {
-        self.is_placed = true;
+        (self.is_placed, self.was_reset) = (true, false);
         if !offsets.is_empty() {
             self.offsets.insert(offsets);
         }
@@ -80,6 +81,7 @@ impl Done {
         let head = Head { holder: self.head.holder, lease_ms: self.head.lease_ms, ..Head::default() };
         *self = Self { resets, head, ..Self::default() };
         self.finish(0..offset);
+        self.was_reset = true;
     }
 }
 
@@ -99,6 +101,7 @@ impl Progress {
         *self = Self {
             applied: self.applied.take(),
             taken: latest.offsets.clone(),
+            is_reset_unheard: latest.was_reset,
             suspended_until: head.due,
             reserved_until: if is_inherited { now.after(head.lease_ms.into()) } else { now },
             is_inherited,
@@ -128,13 +131,19 @@ impl Progress {
     }
 
     pub fn save(&self) -> Option<SavedProgress> {
-        let Done { is_placed, offsets, resets, head } = self.applied.clone()?;
-        Some(SavedProgress { is_placed, offsets: offsets.into_iter().collect(), resets, head })
+        let Done { is_placed, was_reset, offsets, resets, head } = self.applied.clone()?;
+        Some(SavedProgress { is_placed, was_reset, offsets: offsets.into_iter().collect(), resets, head })
     }
 
-    pub fn restore(SavedProgress { is_placed, offsets, resets, head }: SavedProgress) -> Self {
+    pub fn restore(SavedProgress { is_placed, was_reset, offsets, resets, head }: SavedProgress) -> Self {
         Self {
-            applied: Some(Done { is_placed, offsets: offsets.into_iter().collect(), resets, head }),
+            applied: Some(Done {
+                is_placed,
+                was_reset,
+                offsets: offsets.into_iter().collect(),
+                resets,
+                head,
+            }),
             ..Self::default()
         }
     }

@@ -116,7 +116,7 @@ impl Shard {
         attempts: u32,
         asked: SendBack,
     ) -> Result<u64> {
-        let (id, known) = (self.group(group)?.id, self.topic(topic)?);
+        let id = self.group(group)?.id;
         let _memory = self.admission.take(copy.bytes().len());
         let Some(message) = copy.iter().next() else {
             return Err(Error::new(ErrorCode::Invalid, "there is no message"));
@@ -124,11 +124,14 @@ impl Shard {
         let locks =
             self.on_every_shard(async move |shard| Ok(shard.state.borrow().has_lock(id, shard.now().steady)));
         let terms = SendBack { is_final: asked.is_final || locks.await?.contains(&true), ..asked }.into();
-        let original = self.find_in(known.id, Lookup::Id(message.id), .., 1).await?.pop();
+        let original = match self.topic(topic) {
+            Ok(known) => self.find_in(known.id, Lookup::Id(message.id), .., 1).await?.pop(),
+            Err(_) => None,
+        };
         let (queue, offset, position) =
             original.map_or((0, 0, 0), |it| (it.queue.index, it.stored.first_offset, it.stored.position));
         let (topic, group, due, cause, error) =
-            (known.name, group.clone(), self.now().wall, Cause::Failed, String::new());
+            (topic.clone(), group.clone(), self.now().wall, Cause::Failed, String::new());
         let origin = Origin { topic, queue, offset, position, group, attempts, due, cause, error };
         self.providing(|state, now, log| state.park_copy(id, &message, origin.clone(), terms, now, log))
             .await?;

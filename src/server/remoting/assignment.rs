@@ -72,6 +72,7 @@ impl Session {
         let body: Body = request.json()?;
         let (topic, group) = (body.topic.parse()?, body.consumer_group.parse()?);
         let is_broadcast = body.message_model.as_deref() == Some("BROADCASTING");
+        self.note_assigned(&group);
         let pops = !is_broadcast
             && self.shard.group_settings(&group).is_ok_and(|settings| is_popped(&settings, &topic));
         let (mut queues, members) = (self.readable_queues(&topic, pops).await, self.member_ids(&group));

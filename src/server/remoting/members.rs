@@ -12,7 +12,7 @@ use crate::server::connection::spawn;
 use crate::wire::remoting::{Command, codes::reply};
 use smol_str::SmolStr;
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 use std::{rc::Rc, sync::Arc};
 
@@ -30,6 +30,11 @@ pub struct Registration {
     turn: futures_util::lock::Mutex<()>,
     /// The catalog that the seats were last brought in step with, unless one was refused.
     settled_at: Cell<Option<u64>>,
+    /// The groups whose consumer has asked for an assignment, and those whose consumer has pulled.
+    assigned: RefCell<BTreeSet<Name>>,
+    pulling: RefCell<BTreeSet<Name>>,
+    /// The producers' groups that a task is asking about transactions.
+    checking: RefCell<BTreeSet<Name>>,
 }
 
 /// What the client has said of itself.
@@ -40,8 +45,8 @@ struct Said {
     version: i32,
     heard_at: Option<Instant>,
     consumers: BTreeMap<Name, Rc<Subscriber>>,
-    /// Each with whether a task is asking it about transactions.
-    producers: BTreeMap<Name, bool>,
+    /// Each with when a heartbeat last named it. A proxy names its groups a few at a time.
+    producers: BTreeMap<Name, Instant>,
 }
 
 /// One group's consumer on this connection.
@@ -85,6 +90,7 @@ impl Session {
         }
         self.hear(request, |said| {
             (said.id, said.consumers) = (client_id, subscribers);
+            said.producers.retain(|_, named_at| named_at.elapsed() < SILENCE_MAX);
             producers
                 .iter()
                 .filter_map(|it| it.group_name.parse().ok())
@@ -117,14 +123,6 @@ impl Session {
     pub(super) fn note_id(self: &Rc<Self>, id: &str, request: &Command) {
         if self.registration.said.borrow().id.is_empty() {
             self.hear(request, |said| said.id = id.into());
-            self.publish();
-        }
-    }
-
-    /// Whoever begins a transaction can be asked about the group's.
-    pub(super) fn note_producer(self: &Rc<Self>, group: &Name, request: &Command) {
-        if !self.registration.said.borrow().producers.contains_key(group) {
-            self.hear(request, |said| said.add_producer(group.clone()));
             self.publish();
         }
     }
@@ -176,23 +174,41 @@ impl Session {
     }
 
     fn start_checking(self: &Rc<Self>) {
-        let mut said = self.registration.said.borrow_mut();
-        let unasked =
-            said.producers.iter_mut().filter(|(group, is_asked)| !**is_asked && self.shard.has_group(group));
-        let groups = Vec::from_iter(unasked.map(|(group, is_asked)| {
-            *is_asked = true;
-            group.clone()
-        }));
-        // A task starts to run as it is spawned.
-        drop(said);
+        let Registration { said, checking, .. } = &self.registration;
+        let is_new =
+            |group: &&Name| self.shard.has_group(group) && checking.borrow_mut().insert((*group).clone());
+        let groups = Vec::from_iter(said.borrow().producers.keys().filter(is_new).cloned());
         for group in groups {
             let session = self.clone();
             spawn(async move {
-                let said = &session.registration.said;
+                let Registration { said, checking, .. } = &session.registration;
                 _ = session.check_back(&group, || said.borrow().producers.contains_key(&group)).await;
-                said.borrow_mut().producers.entry(group).and_modify(|is_asked| *is_asked = false);
+                checking.borrow_mut().remove(&group);
             });
         }
+    }
+
+    /// Notes that the group's consumer has the broker assign its queues, and so pops if it is told to.
+    pub(super) fn note_assigned(&self, group: &Name) {
+        if self.subscriber(group).is_some() {
+            self.registration.assigned.borrow_mut().insert(group.clone());
+        }
+    }
+
+    /// Whether this connection gets the topic's messages for the group by popping.
+    pub(super) fn pops(&self, group: &Name, topic: &Name) -> bool {
+        let is_told_to =
+            || self.shard.group_settings(group).is_ok_and(|settings| is_popped(&settings, topic));
+        self.has_popper(group, topic) || (self.registration.assigned.borrow().contains(group) && is_told_to())
+    }
+
+    /// Before a pull: seats a consumer that pulls although its group is set to pop, as most kinds of client do.
+    pub(super) async fn note_pull(self: &Rc<Self>, group: &Name, topic: &Name) {
+        let is_subscribed = self.subscriber(group).is_some_and(|it| it.subscriptions.contains_key(topic));
+        if is_subscribed && self.registration.pulling.borrow_mut().insert(group.clone()) {
+            Box::pin(self.reconcile()).await;
+        }
+        self.catch_up().await;
     }
 
     /// Makes the connection's seats what its subscriptions call for, and tells the directory.
@@ -208,8 +224,16 @@ impl Session {
         wanted.retain(|key, _| {
             !registration.seats.borrow().contains_key(key) || self.check_seat(&key.0, &key.1).is_err()
         });
+        // One that is refused on a topic gets no queues of any, so it must not displace others on another.
+        let mut wanted = Vec::from_iter(wanted);
+        wanted.sort_by_cached_key(|((group, name), (_, filter))| self.would_displace(group, name, filter));
+        let mut refused = BTreeMap::<Name, Error>::new();
         for ((group, _), (topic, filter)) in wanted {
-            self.take_seat(group, topic, filter).await;
+            let refusal = self.take_seat(&group, topic, filter, refused.get(&group)).await;
+            refused.extend(refusal.map(|refusal| (group, refusal)));
+        }
+        for groups in [&registration.assigned, &registration.pulling] {
+            groups.borrow_mut().retain(|group| self.subscriber(group).is_some());
         }
         let retrying = Vec::from_iter(registration.said.borrow().consumers.clone());
         for (group, _) in retrying.iter().filter(|(_, it)| it.data.is_push() && !it.data.is_broadcast()) {
@@ -230,8 +254,9 @@ impl Session {
         {
             let Ok(settings) = self.shard.group_settings(group) else { continue };
             for (name, (filter, _)) in &subscriber.subscriptions {
-                let is_pulled =
-                    !is_popped(&settings, name) && self.shard.is_own_topic(group, name) == Ok(false);
+                let may_pop = is_popped(&settings, name)
+                    && (!self.registration.pulling.borrow().contains(group) || self.pops(group, name));
+                let is_pulled = !may_pop && self.shard.is_own_topic(group, name) == Ok(false);
                 if let (true, Ok(topic), Ok(filter)) = (is_pulled, self.shard.topic(name), filter) {
                     wanted.insert((group.clone(), name.clone()), (topic, filter.clone()));
                 }
@@ -240,7 +265,19 @@ impl Session {
         wanted
     }
 
-    async fn take_seat(&self, group: Name, topic: Topic, filter: Filter) {
+    fn would_displace(&self, group: &Name, topic: &Name, filter: &Filter) -> bool {
+        let mut listed = self.shard.group_topics(group).unwrap_or_default().into_iter();
+        listed.any(|(name, present)| name == *topic && present != *filter && filter.covers(&present))
+    }
+
+    /// Returns why the consumer is refused, if it is or `was_refused` on another topic.
+    async fn take_seat(
+        &self,
+        group: &Name,
+        topic: Topic,
+        filter: Filter,
+        was_refused: Option<&Error>,
+    ) -> Option<Error> {
         let (key, seats) = ((group.clone(), topic.name.clone()), &self.registration.seats);
         let was_displaced = match seats.borrow().get(&key) {
             Some(Seat { membership: Ok(old), .. }) => {
@@ -248,17 +285,22 @@ impl Session {
             }
             other => other.is_some_and(|seat| seat.was_displaced),
         };
-        self.end_pops(|own, name| (own, name) == (&group, &topic.name));
+        self.end_pops(|own, name| (own, name) == (group, &topic.name));
         let joiner = Joiner { is_rejoining: was_displaced, ..self.joiner(Mode::Pull, filter.clone()) };
-        let membership = self.shard.enrol(&group, &topic, joiner).await.map(Rc::new);
+        let membership = match was_refused {
+            Some(refusal) => Err(refusal.clone()),
+            None => self.shard.enrol(group, &topic, joiner).await.map(Rc::new),
+        };
         let refusal = membership.as_ref().err().cloned();
         let before = seats.borrow_mut().insert(key, Seat { filter, membership, was_displaced });
-        if let Some(refusal) = refusal.filter(|_| before.is_none_or(|seat| seat.membership.is_ok())) {
+        if let Some(refusal) = refusal.as_ref().filter(|_| before.is_none_or(|seat| seat.membership.is_ok()))
+        {
             tracing::warn!(
                 "consumer {:?} of group {group} gets no messages for now: {refusal}",
                 self.client_id()
             );
         }
+        refusal
     }
 
     /// This connection as a member. Its number tells it from any other, even one with the same client id.
@@ -305,7 +347,7 @@ impl Session {
 impl Said {
     fn add_producer(&mut self, group: Name) {
         if self.producers.len() < CONNECTION_MEMBERS_MAX {
-            self.producers.entry(group).or_default();
+            self.producers.insert(group, Instant::now());
         }
     }
 }

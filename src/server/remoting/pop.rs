@@ -8,7 +8,7 @@ use crate::engine::Membership;
 use crate::model::limits::{CONNECTION_MEMBERS_MAX, FETCH_BYTES_MAX, LEASE_MS_MAX, SETTLE_SPANS_MAX};
 use crate::model::{
     Error, ErrorCode, Filter, GroupChange, Lease, Mode, Name, QueueBatch, QueueId, RETRY_TOPIC_PREFIX,
-    Result, Span, Topic, TopicId,
+    Result, Span, Timestamp, Topic, TopicId,
 };
 use crate::server::connection::spawn;
 use crate::wire::remoting::properties::POP_CK;
@@ -117,10 +117,7 @@ impl Session {
         let _turn = self.poppers.turn.lock().await;
         let is_rejoining = match find().map(|known| (self.shard.check_member(&known.membership), known)) {
             Some((Ok(()), known)) => return Ok(known),
-            Some((Err(error), known)) => {
-                known.used_at.set(Instant::now());
-                error.code() == ErrorCode::Conflict
-            }
+            Some((Err(error), _)) => error.code() == ErrorCode::Conflict,
             None => false,
         };
         let count = self.poppers.all.borrow().len() + 1;
@@ -138,6 +135,10 @@ impl Session {
         self.office.register(self);
         self.end_poppers(|_| self.is_closed.get());
         Ok(popper)
+    }
+
+    pub(super) fn has_popper(&self, group: &Name, topic: &Name) -> bool {
+        self.poppers.all.borrow().iter().any(|popper| (&popper.key.0, &popper.key.1) == (group, topic))
     }
 
     /// Ends the memberships of the groups and topics that are `wanted`. What they have popped stays hidden.
@@ -173,14 +174,26 @@ impl Session {
         Ok(Span { queue: QueueId { topic: topic.id, index }, resets, first_offset: offset, count: 1 })
     }
 
+    /// An ordered group's message comes back in place, so an old handle would act on its next consumer's lease.
+    fn check_time(&self, group: &Name, popped_at: u64, lease_ms: u64) -> Answer<()> {
+        if Timestamp(popped_at).after(lease_ms) <= self.shard.time()
+            && self.shard.group_settings(group)?.ordered
+        {
+            return Err(Refusal::new(reply::NO_MESSAGE, "the message's time has run out"));
+        }
+        Ok(())
+    }
+
     fn handled(&self, request: &Command) -> Answer<(Name, Span)> {
         let (group, place) =
             (request.get("consumerGroup")?, (request.get("queueId")?, request.get("offset")?));
-        let marked = request.text("extraInfo").and_then(|handle| handle.split(' ').nth(3)?.parse().ok());
-        let marked =
-            marked.ok_or_else(|| Error::new(ErrorCode::Invalid, "the field extraInfo is not a handle"))?;
+        let number = |place| request.text("extraInfo")?.split(' ').nth(place)?.parse::<u64>().ok();
+        let [Some(popped_at), Some(lease_ms), Some(marked)] = [1, 2, 3].map(number) else {
+            return Err(Error::new(ErrorCode::Invalid, "the field extraInfo is not a handle").into());
+        };
+        self.check_time(&group, popped_at, lease_ms)?;
         let topic = request.text("topic").filter(|topic| !topic.starts_with(RETRY_TOPIC_PREFIX));
-        self.span(&group, topic, place, marked).map(|span| (group, span))
+        self.span(&group, topic, place, marked as u32).map(|span| (group, span))
     }
 
     pub(super) async fn ack(&self, request: &Command) -> Answer {
@@ -194,7 +207,7 @@ impl Session {
         struct Body {
             acks: Vec<Acks>,
         }
-        /// Group, topic, kind of retry, queue, mark, first offset, and a bit for each offset from that on.
+        /// Group, topic, kind of retry, queue, mark, pop time, invisible time, first offset, and a bit for each offset from that on.
         #[derive(serde::Deserialize)]
         struct Acks {
             c: String,
@@ -202,15 +215,18 @@ impl Session {
             r: String,
             q: u32,
             rq: u32,
+            pt: u64,
+            it: u64,
             so: u64,
             b: String,
         }
         let mut by_group = std::collections::BTreeMap::<Name, Vec<Span>>::new();
-        for Acks { c, t, r, q, rq, so, b } in request.json::<Body>()?.acks {
+        for Acks { c, t, r, q, rq, pt, it, so, b } in request.json::<Body>()?.acks {
             let (group, bits) = (
                 c.parse()?,
                 BASE64_STANDARD.decode(b).map_err(|cause| Refusal::new(reply::SYSTEM_ERROR, cause))?,
             );
+            self.check_time(&group, pt, it)?;
             let first = self.span(&group, (r == "0").then_some(&t), (q, so), rq)?;
             let set = (0..bits.len() * 8).filter(|bit| bits[bit / 8] >> (bit % 8) & 1 == 1);
             let spans = by_group.entry(group).or_default();

@@ -1,7 +1,7 @@
 //! Pulls, and the offsets of the consumers that make them.
 
 use super::Session;
-use super::assignment::is_popped;
+
 use super::members::Subscriber;
 use super::outgoing::Outgoing;
 use super::refusal::{Answer, Refusal, success};
@@ -55,7 +55,7 @@ impl Session {
                 self.shard.seek_queue((&topic, queue), Start::End).await?,
             ));
         };
-        self.catch_up().await;
+        self.note_pull(&group, &topic.name).await;
         let filter = self.filter_of(request, flags, &group, &topic)?;
         if self.is_withheld(&group, &topic, queue)? {
             timeout(Duration::from_millis(wait_ms), self.shard.stopping()).await;
@@ -83,7 +83,9 @@ impl Session {
             }
         };
         // The subscription may have changed while the pull waited, and the old one would skip what the new selects.
-        if !filter.is_all() && self.filter_of(request, flags, &group, &topic)? != filter {
+        if (!filter.is_all() && self.filter_of(request, flags, &group, &topic)? != filter)
+            || self.is_withheld(&group, &topic, queue)?
+        {
             return Ok(pulled(reply::PULL_RETRY_IMMEDIATELY, offset, end_offset));
         }
         let mut body = Outgoing::new(self.identity(), &batches);
@@ -149,9 +151,9 @@ impl Session {
             .subscriber(group)
             .filter(|it| it.data.is_push() && retrying_group(&topic.name).as_ref() == Some(group));
         let Some(subscriber) = subscriber else { return Ok(false) };
-        let (settings, source) = (self.shard.group_settings(group)?, self.shard.retried_topic(group, queue)?);
+        let source = self.shard.retried_topic(group, queue)?;
         Ok(source.is_some_and(|source| {
-            is_popped(&settings, &source) || !subscriber.subscriptions.contains_key(&source)
+            self.pops(group, &source) || !subscriber.subscriptions.contains_key(&source)
         }))
     }
 
@@ -179,7 +181,17 @@ impl Session {
         let (group, topic) = (request.get("consumerGroup")?, self.shard.topic(&request.get("topic")?)?);
         self.ensure_group(&group).await?;
         // A push consumer's offset falls only if it has lost the queue to one that is further on.
-        let may_rewind = !is_push(&self.subscriber(&group));
+        let may_rewind = match self.subscriber(&group) {
+            Some(subscriber) => !subscriber.data.is_push(),
+            // On the VIP port, or before its heartbeat.
+            None => !self
+                .office
+                .front
+                .directory
+                .consumers(&group)
+                .iter()
+                .any(|it| it.consumers[&group].data.is_push()),
+        };
         if !may_rewind {
             self.check_seat(&group, &topic.name)?;
         }

@@ -185,7 +185,7 @@ impl Session {
             {
                 let producers = producers(header, &orders)?;
                 self.shard.group_settings(&producers)?;
-                self.note_producer(&producers, header.0);
+
                 match orders.first_check_ms() {
                     Some(wait_ms) => When::OnCommitAskedAfter { group: producers, wait_ms },
                     None => When::OnCommit(producers),
@@ -241,18 +241,7 @@ impl Session {
         let envelope = Envelope { property_bytes_max: properties::BYTES_MAX, ..self.envelope(header)? };
         let (copy, orders) =
             envelope.single(header.entry()?, || self.shard.time()).map_err(Refusal::of_send)?;
-        let topic = match orders.retry_topic {
-            Some(topic) => topic.parse()?,
-            None => {
-                let unplaced = || {
-                    Refusal::new(
-                        reply::MESSAGE_ILLEGAL,
-                        format!("group {group} reads no topic that this could be a retry of"),
-                    )
-                };
-                self.shard.group_topics(group)?.into_iter().next().ok_or_else(unplaced)?.0
-            }
-        };
+        let topic = self.retried_topic(group, orders.retry_topic)?;
         let asked = SendBack {
             is_final: false,
             retries_max: header.count(RECONSUME_TIMES_MAX)?,
@@ -269,6 +258,19 @@ impl Session {
             (queue, 0),
             orders.unique_key.unwrap_or_default().into(),
         ))
+    }
+
+    /// The topic that a copy is a retry of. An orderly consumer `names` it without its namespace.
+    fn retried_topic(&self, group: &Name, named: Option<&str>) -> Answer<Name> {
+        let read = Vec::from_iter(self.shard.group_topics(group)?.into_iter().map(|(topic, _)| topic));
+        let Some(named) = named else {
+            let message = format!("group {group} reads no topic that this could be a retry of");
+            return read.into_iter().next().ok_or_else(|| Refusal::new(reply::MESSAGE_ILLEGAL, message));
+        };
+        let is_exact = read.iter().any(|topic| topic.as_str() == named);
+        let in_namespace =
+            read.into_iter().find(|topic| !is_exact && topic.as_str().ends_with(&format!("%{named}")));
+        Ok(in_namespace.map_or_else(|| named.parse(), Ok)?)
     }
 
     pub(super) async fn send_back(&self, request: &Command) -> Answer {

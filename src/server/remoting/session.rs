@@ -42,17 +42,22 @@ pub struct Session {
 
 /// Where a request's reply goes, if it wants one.
 #[derive(Clone, Copy)]
-pub struct ReplyTo(Option<i32>);
+pub struct ReplyTo {
+    opaque: Option<i32>,
+    /// The Go client takes any reply to a send-back as success, and drops the message. With none, it keeps it.
+    hides_refusal: bool,
+}
 
 impl ReplyTo {
     #[inline]
     pub fn of(request: &Command) -> Self {
-        Self((!request.is_one_way()).then_some(request.opaque))
+        let hides_refusal = request.code == CONSUMER_SEND_MSG_BACK && request.language == "GO";
+        Self { opaque: (!request.is_one_way()).then_some(request.opaque), hides_refusal }
     }
 
     #[inline]
     fn write(self, answer: Answer, out: &mut Outbound) {
-        let Self(Some(opaque)) = self else { return };
+        let Some(opaque) = self.opaque.filter(|_| answer.is_ok() || !self.hides_refusal) else { return };
         let mut reply = answer.unwrap_or_else(Command::from);
         // A client closes the connection on a larger frame.
         if reply.body.len() > FRAME_BYTES_MAX - (64 << 10) {

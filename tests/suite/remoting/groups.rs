@@ -104,6 +104,7 @@ fn an_offset_is_shared_with_native_consumers_and_outlasts_a_kill() {
     remote.ok(heartbeat("one", "*"));
     remote.ok(with(push_pull("orders", 3), "sysFlag", 1).with("commitOffset", 2));
     remote.commit(0);
+    broker.remote().commit(0);
     assert_eq!(remote.offset(0), Some(2));
     broker.restart();
     assert_eq!(
@@ -114,7 +115,7 @@ fn an_offset_is_shared_with_native_consumers_and_outlasts_a_kill() {
 
 #[test]
 fn a_reset_moves_an_online_consumer_whatever_it_goes_on_committing() {
-    let broker = Broker::start();
+    let mut broker = Broker::start();
     broker.store("orders", 0, &["a", "b"]);
     let mut remote = broker.remote();
     remote.ok(heartbeat("one", "*"));
@@ -123,6 +124,8 @@ fn a_reset_moves_an_online_consumer_whatever_it_goes_on_committing() {
     broker.client().reset_group("billing", "orders", Start::Beginning).unwrap();
     let moved = remote.reply(waiting);
     assert_eq!((moved.code, moved.get("nextBeginOffset")), (reply::PULL_OFFSET_MOVED, Ok(0)));
+    broker.restart();
+    let mut remote = broker.remote();
     remote.commit(2);
     assert_eq!(remote.offset(0), Some(0));
     assert_eq!(bodies(&remote.ok(push_pull("orders", 0))), ["a", "b"]);
@@ -191,4 +194,22 @@ fn the_broker_assigns_each_member_its_share_of_the_queues() {
         });
         assert_eq!(shares, expected);
     }
+}
+
+#[test]
+fn a_member_that_is_refused_on_one_topic_displaces_nobody_on_another() {
+    let broker = Broker::start();
+    ["orders", "refunds"].iter().for_each(|topic| broker.store(topic, 0, &["a"]));
+    let heartbeat = |id, orders, refunds| {
+        let subscriptions =
+            json!([{"topic": "orders", "subString": orders}, {"topic": "refunds", "subString": refunds}]);
+        let consumer = json!({"groupName": "billing", "subscriptionDataSet": subscriptions});
+        Command::request(request::HEART_BEAT)
+            .with_json(&json!({"clientID": id, "consumerDataSet": [consumer]}))
+    };
+    let (mut old, mut new) = (broker.remote(), broker.remote());
+    old.ok(heartbeat("old", "A", "A || B"));
+    new.ok(heartbeat("new", "A || B", "A"));
+    old.ok(heartbeat("old", "A", "A || B"));
+    assert_eq!(old.members(), json!(["old"]));
 }

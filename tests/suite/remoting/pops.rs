@@ -59,7 +59,7 @@ fn a_pop_outlasts_its_connection_and_any_other_can_settle_it() {
     assert_eq!((&*again.body, again.reconsume_times), ("c", 0));
 
     let mark: u32 = c.properties["POP_CK"].split(' ').nth(3).unwrap().parse().unwrap();
-    let acks = json!({"acks": [{"c": "billing", "t": "orders", "r": "0", "q": 0, "rq": mark, "so": 1, "b": "Ag=="}]});
+    let acks = json!({"acks": [{"c": "billing", "t": "orders", "r": "0", "q": 0, "rq": mark, "pt": 0, "it": 0, "so": 1, "b": "Ag=="}]});
     remote.ok(Command::request(request::BATCH_ACK_MESSAGE).with_json(&acks));
     broker.restart();
     let mut remote = broker.remote();
@@ -92,6 +92,12 @@ fn an_ordered_pop_holds_its_queue_and_a_repeat_of_it_gets_the_same_messages() {
     remote.ok(hide(&a, 0));
     let again = messages(&remote.ok(ordered("2"))).remove(0);
     assert_eq!((&*again.body, again.reconsume_times), ("a", 1));
+    let expired = again.properties["POP_CK"].replace(&format!(" {AN_HOUR} "), " 0 ");
+    assert_eq!(
+        remote.call(with(about(request::ACK_MESSAGE, &again), "extraInfo", expired)).code,
+        reply::NO_MESSAGE
+    );
+    assert!(is_drained(&mut remote));
     remote.ok(about(request::ACK_MESSAGE, &again));
     assert_eq!(bodies(&remote.ok(ordered("3"))), ["b"]);
 }
@@ -106,4 +112,27 @@ fn a_pop_is_refused_beside_a_member_that_pulls_or_filters_otherwise() {
     puller.ok(Command::request(request::UNREGISTER_CLIENT).with("consumerGroup", "billing"));
     assert_eq!(bodies(&popper.ok(with(pop(AN_HOUR), "exp", "A"))), ["a"]);
     assert!(popper.call(with(pop(AN_HOUR), "exp", "B")).remark.contains("would skip messages"));
+}
+
+#[test]
+fn a_group_that_is_set_to_pop_keeps_its_retries_only_from_those_who_pop() {
+    let broker = Broker::start_with(&QUICK);
+    let (mut puller, mut popper) = (broker.remote(), broker.remote());
+    let sent = puller.ok(send("a", &[]));
+    puller.ok(heartbeat("one", "*"));
+    let mode = json!({"topic": "orders", "consumerGroup": "billing", "mode": "POP"});
+    puller.ok(Command::request(request::SET_MESSAGE_REQUEST_MODE).with_json(&mode));
+    puller.ok(push_pull("orders", 0));
+    assert_eq!(broker.client().group("billing").unwrap().topics[0].members.len(), 1);
+    puller.ok(Command::request(request::CONSUMER_SEND_MSG_BACK)
+        .with("group", "billing")
+        .with("offset", position(&sent)));
+    assert_eq!(bodies(&puller.ok(held(push_pull(RETRIES, 0)))), ["a"]);
+
+    popper.ok(heartbeat("two", "*"));
+    let asking = json!({"topic": "orders", "consumerGroup": "billing", "clientId": "two"});
+    let assigned: Value =
+        popper.ok(Command::request(request::QUERY_ASSIGNMENT).with_json(&asking)).json().unwrap();
+    assert_eq!(assigned["messageQueueAssignments"][0]["mode"], "POP");
+    assert_eq!(popper.call(push_pull(RETRIES, 0)).code, reply::PULL_NOT_FOUND);
 }

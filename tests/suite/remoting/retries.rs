@@ -112,3 +112,13 @@ fn a_retry_waits_for_a_consumer_of_its_own_topic() {
     assert_eq!(remote.call(push_pull(RETRIES, 0)).code, reply::PULL_NOT_FOUND);
     assert_eq!(broker.run(&["consume", "refunds", "--group", "billing", "--count", "1"]).success(), "x\n");
 }
+
+#[test]
+fn a_copy_that_names_its_topic_without_the_namespace_is_still_a_retry_of_it() {
+    let broker = Broker::start_with(&QUICK);
+    let mut remote = broker.remote();
+    remote.ok(with(send("x", &[]), "b", "eu%orders"));
+    remote.ok(in_queue(request::UPDATE_CONSUMER_OFFSET, "eu%orders", 0).with("commitOffset", 0));
+    remote.ok(with(send("x", &[("RETRY_TOPIC", "orders")]), "b", RETRIES).with("j", 1));
+    assert_eq!(remote.await_message(RETRIES, 0).properties["RETRY_TOPIC"], "eu%orders");
+}

@@ -37,6 +37,7 @@ impl Broker {
 }
 
 impl Remote {
+    /// Connects.
     pub fn open(addr: &str) -> Self {
         let socket = TcpStream::connect(addr).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
