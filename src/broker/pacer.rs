@@ -113,6 +113,13 @@ mod tests {
     }
 
     #[test]
+    fn what_nobody_awaits_waits_the_whole_window() {
+        let (pacer, now) = after_commit(FlushMode::Sync, 2 * MS, 1);
+        assert_eq!(pacer.pace(small(0, now), 0, now), Pace::At(now + 10 * MS));
+        assert_eq!(pacer.pace(small(1, now), 0, now), Pace::Now);
+    }
+
+    #[test]
     fn group_serves_a_lone_producer_at_once() {
         let (pacer, now) = after_commit(FlushMode::Group, 2 * MS, 1);
         assert_eq!(pacer.pace(small(1, now), 0, now), Pace::Now);

@@ -13,6 +13,8 @@ fn serve_in(dir: &Path, args: &[&str]) -> Finished {
 #[test]
 fn it_prints_one_line_and_stops_cleanly_on_ctrl_c() {
     let mut broker = Broker::start();
+    let (native, remoting, namesrv) = (broker.addr(), broker.remoting_addr(), broker.namesrv_addr());
+    let line = format!("ringmq ready native={native} remoting={remoting} namesrv={namesrv}\n");
     broker.process.signal(Signal::INT);
     let finished = broker.process.finish();
     assert!(
@@ -20,7 +22,7 @@ fn it_prints_one_line_and_stops_cleanly_on_ctrl_c() {
         "{}",
         finished.stderr
     );
-    assert_eq!(finished.success(), format!("ringmq ready native={}\n", broker.addr()));
+    assert_eq!(finished.success(), line);
 }
 
 #[test]

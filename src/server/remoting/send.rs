@@ -1,77 +1,25 @@
-//! Sends: of one message or a batch, of a failed one back, and of a reply to a waiting producer.
+//! Sends of one message or a batch.
 
 use super::incoming::{Envelope, Orders, PROPERTY_BYTES_MAX};
-use super::outgoing::{REGION, put};
+use super::outgoing::REGION;
 use super::refusal::{Answer, Refusal, success};
+use super::send_header::*;
 use super::topics::{TEMPLATE_TOPIC, is_reserved, retrying_group};
 use super::transactions::{recall_handle, ticket_number};
 use super::{Identity, Session};
-use crate::engine::{SendBack, Stored};
+use crate::engine::Stored;
 use crate::model::{
     Batch, DEAD_LETTER_TOPIC_PREFIX, Error, ErrorCode, Name, Placed, Result, Sequence, Timestamp, When,
 };
-use crate::wire::remoting::codes::{reply, request};
+use crate::wire::remoting::codes::reply;
 use crate::wire::remoting::{BatchEntry, Command, OffsetId, properties};
 use futures_lite::future::{BoxedLocal, FutureExt};
 use smol_str::{SmolStr, ToSmolStr};
-use std::fmt::{Display, Write};
-use std::{rc::Rc, str::FromStr};
+use std::fmt::Write;
+use std::rc::Rc;
 
 /// Each message's id is in the reply's header, which must fit a frame.
 const BATCH_MESSAGES_MAX: usize = 200_000;
-
-/// A send's header, whose fields have a short name and a long one.
-#[derive(Clone, Copy)]
-struct Header<'a>(&'a Command);
-
-type Field = [&'static str; 2];
-const PRODUCER_GROUP: Field = ["a", "producerGroup"];
-const TOPIC: Field = ["b", "topic"];
-const DEFAULT_TOPIC: Field = ["c", "defaultTopic"];
-const DEFAULT_QUEUES: Field = ["d", "defaultTopicQueueNums"];
-const QUEUE: Field = ["e", "queueId"];
-const SYS_FLAG: Field = ["f", "sysFlag"];
-const BORN_AT: Field = ["g", "bornTimestamp"];
-const FLAG: Field = ["h", "flag"];
-const PROPERTIES: Field = ["i", "properties"];
-const RECONSUME_TIMES: Field = ["j", "reconsumeTimes"];
-const RECONSUME_TIMES_MAX: Field = ["l", "maxReconsumeTimes"];
-const IS_BATCH: Field = ["m", "batch"];
-
-impl<'a> Header<'a> {
-    #[inline]
-    fn name(self, field: Field) -> &'static str {
-        field[usize::from(matches!(self.0.code, request::SEND_MESSAGE | request::SEND_REPLY_MESSAGE))]
-    }
-
-    #[inline]
-    fn text(self, field: Field) -> &'a str {
-        self.0.text(self.name(field)).unwrap_or_default()
-    }
-
-    #[inline]
-    fn optional<T: FromStr<Err: Display>>(self, field: Field) -> Result<Option<T>> {
-        self.0.optional(self.name(field))
-    }
-
-    /// A number that counts as absent if it is negative.
-    #[inline]
-    fn count(self, field: Field) -> Result<Option<u32>> {
-        Ok(self.optional::<i64>(field)?.and_then(|number| number.try_into().ok()))
-    }
-
-    #[inline]
-    fn is_batch(self) -> bool {
-        // The C++ client sends a batch under the code of a single message, and writes its truths as numbers.
-        self.0.code == request::SEND_BATCH_MESSAGE || matches!(self.text(IS_BATCH), "true" | "1")
-    }
-
-    #[inline]
-    fn entry(self) -> Result<BatchEntry<'a>> {
-        let flag = self.optional::<i64>(FLAG)?.unwrap_or_default() as u32;
-        Ok(BatchEntry { flag, body: &self.0.body, properties: self.text(PROPERTIES) })
-    }
-}
 
 /// A send that is ready for its queue.
 struct Prepared {
@@ -150,7 +98,7 @@ impl Session {
     }
 
     #[inline]
-    fn envelope(&self, header: Header) -> Result<Envelope> {
+    pub(super) fn envelope(&self, header: Header) -> Result<Envelope> {
         let born_at = Timestamp(header.optional::<i64>(BORN_AT)?.unwrap_or_default().max(0) as u64);
         let sys_flag = header.count(SYS_FLAG)?.unwrap_or_default();
         Ok(Envelope { born_at, sender: self.peer, sys_flag, property_bytes_max: PROPERTY_BYTES_MAX })
@@ -231,109 +179,6 @@ impl Session {
         let done = move |stored: Result<Stored>| answer(stored.map(acknowledge).map_err(Refusal::of_send));
         self.shard.send((&topic, queue), Sequence::default(), when, batch, done);
     }
-
-    /// A send to a retry topic, which is how an orderly consumer gives up, and any other if a send-back fails.
-    async fn send_copy_back(&self, header: Header<'_>, group: &Name) -> Answer {
-        self.ensure_group(group).await?;
-        if header.is_batch() {
-            return Err(Refusal::new(reply::MESSAGE_ILLEGAL, "a retry topic takes no batch"));
-        }
-        let envelope = Envelope { property_bytes_max: properties::BYTES_MAX, ..self.envelope(header)? };
-        let (copy, orders) =
-            envelope.single(header.entry()?, || self.shard.time()).map_err(Refusal::of_send)?;
-        let topic = self.retried_topic(group, orders.retry_topic)?;
-        let asked = SendBack {
-            is_final: false,
-            retries_max: header.count(RECONSUME_TIMES_MAX)?,
-            level: orders.delay_level()?,
-        };
-        let position = self
-            .shard
-            .send_copy_back((group, &topic), copy, header.count(RECONSUME_TIMES)?.unwrap_or(0), asked)
-            .await?;
-        let queue = header.count(QUEUE)?.unwrap_or(0);
-        Ok(acknowledgement(
-            self.identity(),
-            [position],
-            (queue, 0),
-            orders.unique_key.unwrap_or_default().into(),
-        ))
-    }
-
-    /// The topic that a copy is a retry of. An orderly consumer `names` it without its namespace.
-    fn retried_topic(&self, group: &Name, named: Option<&str>) -> Answer<Name> {
-        let read = Vec::from_iter(self.shard.group_topics(group)?.into_iter().map(|(topic, _)| topic));
-        let Some(named) = named else {
-            let message = format!("group {group} reads no topic that this could be a retry of");
-            return read.into_iter().next().ok_or_else(|| Refusal::new(reply::MESSAGE_ILLEGAL, message));
-        };
-        let is_exact = read.iter().any(|topic| topic.as_str() == named);
-        let in_namespace =
-            read.into_iter().find(|topic| !is_exact && topic.as_str().ends_with(&format!("%{named}")));
-        Ok(in_namespace.map_or_else(|| named.parse(), Ok)?)
-    }
-
-    pub(super) async fn send_back(&self, request: &Command) -> Answer {
-        let (group, level) = (request.get("group")?, request.optional::<i32>("delayLevel")?.unwrap_or(0));
-        let retries_max =
-            request.optional::<i64>("maxReconsumeTimes")?.and_then(|times| times.try_into().ok());
-        let asked = SendBack { is_final: level < 0, retries_max, level: (level > 0).then_some(level as u32) };
-        self.ensure_group(&group).await?;
-        self.shard.send_back(&group, request.get("offset")?, asked).await?;
-        Ok(success())
-    }
-
-    /// Hands a reply to the producer that waits for it. It is not stored: nobody else could use it.
-    pub(super) async fn send_reply(&self, request: &Command) -> Answer {
-        let (header, now) = (Header(request), self.shard.time().0);
-        let id = properties::get(header.text(PROPERTIES), properties::REPLY_TO_CLIENT).unwrap_or_default();
-        let gone = || {
-            Refusal::new(
-                reply::SYSTEM_ERROR,
-                format!("the producer {id:?} that is to get the reply is not connected"),
-            )
-        };
-        let mut text = Vec::new();
-        properties::parse(header.text(PROPERTIES)).for_each(|(name, value)| put(name, value, &mut text));
-        put("PUSH_REPLY_TIME", &now.to_string(), &mut text);
-        let mut push = Command::request(request::PUSH_REPLY_MESSAGE_TO_CLIENT)
-            .with(PROPERTIES[1], String::from_utf8_lossy(&text))
-            .with("bornHost", self.peer)
-            .with("storeHost", self.identity().host)
-            .with("storeTimestamp", now)
-            .with_body(request.body.clone());
-        for field in [
-            PRODUCER_GROUP,
-            TOPIC,
-            DEFAULT_TOPIC,
-            DEFAULT_QUEUES,
-            QUEUE,
-            SYS_FLAG,
-            BORN_AT,
-            FLAG,
-            RECONSUME_TIMES,
-        ] {
-            push = push.with(field[1], request.text(header.name(field)).unwrap_or("0"));
-        }
-        // Clients that share an id cannot be told apart, and each ignores a reply that it does not await.
-        let clients = self.office.front.directory.named(id);
-        let calls = clients
-            .iter()
-            .filter(|_| !id.is_empty())
-            .map(|client| client.address.call(push.clone()).boxed_local());
-        let calls = Some(Vec::from_iter(calls)).filter(|calls| !calls.is_empty()).ok_or_else(gone)?;
-        match futures_util::future::select_ok(calls).await?.0 {
-            Command { code: reply::SUCCESS, .. } => Ok(acknowledgement(
-                self.identity(),
-                [0],
-                (header.count(QUEUE)?.unwrap_or(0), 0),
-                SmolStr::default(),
-            )),
-            Command { remark, .. } => {
-                Err(Refusal::new(reply::SYSTEM_ERROR, format!("the producer refused the reply: {remark}")))
-            }
-        }
-    }
 }
 
 fn producers(header: Header, orders: &Orders) -> Result<Name> {
@@ -341,7 +186,7 @@ fn producers(header: Header, orders: &Orders) -> Result<Name> {
 }
 
 #[inline]
-fn acknowledgement(
+pub fn acknowledgement(
     identity: &Identity,
     positions: impl IntoIterator<Item = u64>,
     (queue, offset): (u32, u64),

@@ -4,6 +4,7 @@ use super::directory::Mail;
 use super::members::Registration;
 use super::pop::Poppers;
 use super::refusal::{Answer, Refusal};
+use super::seats::Seating;
 use super::{Identity, Office, admin};
 use crate::engine::Shard;
 use crate::model::limits::CONNECTION_FETCHES_MAX;
@@ -34,6 +35,7 @@ pub struct Session {
     pub(super) number: u64,
     pub(super) is_closed: Cell<bool>,
     pub(super) registration: Registration,
+    pub(super) seating: Seating,
     pub(super) poppers: Poppers,
     /// The broker's own requests that await the client's reply, by their `opaque`.
     awaited: RefCell<foldhash::HashMap<i32, oneshot::Sender<Command>>>,
@@ -114,6 +116,7 @@ impl Session {
             number: office.front.directory.number(),
             is_closed: false.into(),
             registration: Registration::default(),
+            seating: Seating::default(),
             poppers: Poppers::default(),
             awaited: RefCell::default(),
             last_opaque: Cell::default(),

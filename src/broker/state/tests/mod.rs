@@ -2,6 +2,7 @@
 
 mod leasing;
 mod ordered;
+mod pulling;
 mod sending;
 mod waiting;
 
