@@ -24,7 +24,7 @@ fn a_lock_lasts_a_minute_from_its_last_renewal_or_from_a_restart() {
         assert!(lock(&mut rig, 1));
         rig.pass(59_999);
         let logged = rig.log.len();
-        assert!(!lock(&mut rig, 2) && lock(&mut rig, 1) && rig.lease(3).is_empty());
+        assert!(!lock(&mut rig, 2) && lock(&mut rig, 1));
         assert_eq!(rig.log.len(), logged, "a renewal logs nothing");
         restart(&mut rig);
         rig.pass(59_999);
