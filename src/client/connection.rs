@@ -40,6 +40,23 @@ impl Connection {
     /// Fails with [`ErrorCode::Unreachable`] if nothing answers, and with [`ErrorCode::Unsupported`] if
     /// what answers speaks another protocol or version.
     pub async fn open(addr: &str) -> Result<Self> {
+        Self::open_with(addr, &[]).await
+    }
+
+    /// One request on a connection of its own. It goes with the greeting, which RocketMQ then refuses at
+    /// once: on a greeting alone it waits for more, to tell whether a proxy's header is coming.
+    pub(super) async fn call_once(addr: &str, request: &Request) -> Result<Reply> {
+        let (mut outbound, mut frame) = (Outbound::default(), Vec::new());
+        outbound.push_frame(1, request);
+        while !outbound.is_empty() {
+            outbound
+                .write_with(|slices| io::Write::write_vectored(&mut frame, slices))
+                .expect("a vector takes all");
+        }
+        Self::open_with(addr, &frame).await?.reply_to(1).await
+    }
+
+    async fn open_with(addr: &str, first_frame: &[u8]) -> Result<Self> {
         let unreachable = |cause: io::Error| {
             Error::new(ErrorCode::Unreachable, format!("no broker answers at {addr}: {cause}"))
         };
@@ -49,7 +66,7 @@ impl Connection {
                 Timer::after(OPEN_TIME_MAX).await;
                 Err(io::ErrorKind::TimedOut.into())
             };
-            match greet(peer).or(timeout).await {
+            match greet(peer, first_frame).or(timeout).await {
                 Ok((socket, greeting)) => {
                     check_greeting(addr, greeting)?;
                     let (outbound, inbound) = Default::default();
@@ -97,6 +114,10 @@ impl Connection {
     /// For use while nothing else is in flight: replies to earlier requests are dropped.
     pub async fn call(&mut self, request: &Request) -> Result<Reply> {
         let sent = self.push(request);
+        self.reply_to(sent).await
+    }
+
+    async fn reply_to(&mut self, sent: u32) -> Result<Reply> {
         loop {
             match self.reply().await? {
                 (id, _) if id != sent => {}
@@ -172,15 +193,15 @@ pub(super) async fn dial(peer: SocketAddr) -> io::Result<Async<TcpStream>> {
     Ok(socket)
 }
 
-async fn greet(peer: SocketAddr) -> io::Result<(Async<TcpStream>, [u8; wire::GREETING_BYTES])> {
+async fn greet(
+    peer: SocketAddr,
+    first_frame: &[u8],
+) -> io::Result<(Async<TcpStream>, [u8; wire::GREETING_BYTES])> {
     let mut socket = dial(peer).await?;
     SockRef::from(socket.get_ref()).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE_IDLE))?;
     let mut greeting = wire::greeting();
-    socket.write_all(&greeting).await?;
-    socket.read_exact(&mut greeting).await.map_err(|cause| match cause.kind() {
-        io::ErrorKind::UnexpectedEof => io::Error::other("it hung up on the greeting, as RocketMQ does"),
-        _ => cause,
-    })?;
+    socket.write_all(&[&greeting, first_frame].concat()).await?;
+    socket.read_exact(&mut greeting).await?;
     Ok((socket, greeting))
 }
 

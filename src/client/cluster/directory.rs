@@ -99,7 +99,7 @@ impl Directory {
         if let Some((_, error)) = foreign.filter(|(found_at, _)| found_at.elapsed() < FOREIGN_TIME) {
             return Err(error);
         }
-        let answer = within(PROBE_TIME_MAX, async { greet(name, &addr).await?.call(request).await }).await;
+        let answer = within(PROBE_TIME_MAX, call(name, &addr, request)).await;
         let late =
             || Error::new(ErrorCode::Unreachable, format!("the broker at {addr} did not answer in time"));
         let answer = answer.unwrap_or_else(|| Err(late()));
@@ -149,16 +149,21 @@ impl Directory {
     }
 }
 
-/// Connects, and tells a RocketMQ broker from a ringmq that is down: both may hang up on the greeting.
-async fn greet(name: BrokerName, addr: &str) -> Result<Connection> {
-    let failure = match Connection::open(addr).await {
-        Err(failure) if failure.code() == ErrorCode::Unreachable => failure,
-        opened => return opened,
-    };
-    exchange(addr, &Command::request(request::GET_BROKER_RUNTIME_INFO)).await.map_err(|_| failure)?;
-    // Unless it is a ringmq that has started meanwhile.
-    Connection::open(addr).await.map_err(|_| {
-        let message = format!("broker {name} at {addr} is RocketMQ, which does not speak ringmq's protocol");
-        Error::new(ErrorCode::Unsupported, message)
-    })
+/// Tells a RocketMQ broker from a ringmq that is down: both may hang up on the greeting.
+async fn call(name: BrokerName, addr: &str, request: &Request) -> Result<Reply> {
+    let is_ungreeted =
+        |answer: &Result<_>| answer.as_ref().is_err_and(|it| it.code() == ErrorCode::Unreachable);
+    let answer = Connection::call_once(addr, request).await;
+    if !is_ungreeted(&answer)
+        || exchange(addr, &Command::request(request::GET_BROKER_RUNTIME_INFO)).await.is_err()
+    {
+        return answer;
+    }
+    // It may be a ringmq that has started meanwhile.
+    let answer = Connection::call_once(addr, request).await;
+    if !is_ungreeted(&answer) {
+        return answer;
+    }
+    let message = format!("broker {name} at {addr} is RocketMQ, which does not speak ringmq's protocol");
+    Err(Error::new(ErrorCode::Unsupported, message))
 }

@@ -80,13 +80,13 @@ fn a_flag_wins_over_the_other_ones_variable_and_one_name_server_is_enough() {
     assert_eq!(field(&statuses, "broker"), json!(["broker-a", "broker-b"]));
 }
 
-/// Answers Remoting, and like RocketMQ hangs up on anything else. As a name server it has `old` on itself
-/// alone, and every other topic on `ringmq_addr` too.
+/// Answers Remoting, and like RocketMQ hangs up on anything else, once it has 12 bytes. As a name server
+/// it has `old` on itself alone, and every other topic on `ringmq_addr` too.
 fn serve_as_rocketmq(mut socket: TcpStream, ringmq_addr: &str) -> Option<()> {
-    let mut frame = vec![0; 4];
+    let mut frame = vec![0; 12];
     socket.read_exact(&mut frame).ok()?;
     frame.resize(frame_len(&frame).ok()??, 0);
-    socket.read_exact(&mut frame[4..]).ok()?;
+    socket.read_exact(&mut frame[12..]).ok()?;
     let asked = Command::read(&frame.into()).ok()?;
     let brokers = [("rocket", socket.local_addr().ok()?.to_string()), ("broker-a", ringmq_addr.into())].map(
         |(name, addr)| BrokerData { addrs: [(0, addr)].into(), name: name.into(), ..Default::default() },
