@@ -17,7 +17,7 @@ mod schedule;
 mod state;
 mod streams;
 
-pub use catalog::{Catalog, Need, OPERATOR, check_queue, within};
+pub use catalog::{Catalog, Need, OPERATOR, check_queue, retry_topic_name, within};
 pub use meter::{FlowFigures, GROUP_PERIODS_MS, Meters, Rate};
 pub use pacer::{FRAME_BYTES_MAX, Pace, Pacer, Waiting};
 pub use rosters::{RosterKey, Rosters};

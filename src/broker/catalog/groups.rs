@@ -27,7 +27,7 @@ pub enum Need {
     },
 }
 
-fn retry_topic_name(group: &Name) -> Name {
+pub fn retry_topic_name(group: &Name) -> Name {
     prefixed(RETRY_TOPIC_PREFIX, group)
 }
 

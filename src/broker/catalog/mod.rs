@@ -2,7 +2,7 @@
 
 mod groups;
 
-pub use groups::{Need, OPERATOR};
+pub use groups::{Need, OPERATOR, retry_topic_name};
 
 use crate::model::codec::encoded;
 use crate::model::limits::{TOPIC_NAME_BYTES_MAX, TOPIC_QUEUES_MAX, TOPICS_MAX, WAIT_MS_MAX};

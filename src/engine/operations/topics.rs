@@ -49,8 +49,8 @@ impl Shard {
         .await
     }
 
-    /// Has `watcher` called with the name of each topic that is made, changed or deleted, before whoever asked
-    /// for that is answered. With no name, any may have changed.
+    /// Has `watcher` called with the name of each topic that is made, changed or deleted, or is the retry
+    /// topic of a group that is, before whoever asked for that is answered. With no name, any may have changed.
     pub fn watch_topics(&self, watcher: impl Fn(&Self, Option<&Name>) + 'static) {
         watcher(self, None);
         self.topic_watcher.replace(Some(Box::new(watcher)));

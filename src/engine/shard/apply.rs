@@ -1,7 +1,7 @@
 //! What a shard does with the writer's stream: the same in a replay as live.
 
 use super::{Awaited, Phase, Shard, Trigger};
-use crate::broker::{Changed, Sealed, Wanted};
+use crate::broker::{Changed, Sealed, Wanted, retry_topic_name};
 use crate::engine::links::{ToShard, ToWriter};
 use crate::store::Result;
 use crate::store::checkpoint::Checkpoint;
@@ -65,6 +65,13 @@ impl Shard {
                 Fact::Setting(Setting::Topic(topic)) => topics.push(Some(topic.name.clone())),
                 Fact::Setting(Setting::TopicDeleted(id)) => {
                     topics.extend(state.catalog().topic_by_id(*id).map(|it| Some(it.name.clone())))
+                }
+                // A group has a retry topic to name before anything has failed.
+                Fact::Setting(Setting::Group(group)) if !state.catalog().has_group(group.id) => {
+                    topics.push(Some(retry_topic_name(&group.name)))
+                }
+                Fact::Setting(Setting::GroupDeleted(id)) => {
+                    topics.extend(state.catalog().group_by_id(*id).map(|it| Some(retry_topic_name(&it.name))))
                 }
                 Fact::Setting(Setting::Writable(_)) => topics.push(None),
                 // A waiting pull is from before it.

@@ -6,12 +6,17 @@ use crate::engine::Shard;
 use crate::model::{Name, RETRY_TOPIC_PREFIX, Topic};
 use crate::namesrv::TopicRoute;
 use crate::wire::remoting::{codes::reply, routes::perm};
+use std::collections::BTreeMap;
 
 /// A producer borrows this one's route for a topic that does not exist yet.
 pub const TEMPLATE_TOPIC: &str = "TBW102";
 /// Has a queue for each delay level. It shows how many messages wait, and holds none itself.
 pub const SCHEDULE_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
 const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
+
+/// Tools find a group's brokers by the route of its retry topic, so that has one from the start.
+const UNUSED_RETRY_ROUTE: TopicRoute =
+    TopicRoute { read_queues: 2, write_queues: 2, perm: perm::READ | perm::WRITE, is_ordered: false };
 
 /// The labels under which a topic keeps what only RocketMQ's clients act on.
 pub const WRITE_QUEUES_LABEL: &str = "rocketmq.writeQueueNums";
@@ -51,17 +56,20 @@ pub fn route(topic: &Topic) -> TopicRoute {
 
 /// The route of a topic that exists or is implicit.
 pub fn find_route(identity: &Identity, shard: &Shard, name: &Name) -> Option<TopicRoute> {
-    let implied =
-        || implicit(identity, shard).into_iter().find(|(own, _)| own == name).map(|(_, route)| route);
+    let implied = || match retrying_group(name) {
+        Some(group) => shard.has_group(&group).then_some(UNUSED_RETRY_ROUTE),
+        None => implicit(identity, shard).into_iter().find(|(own, _)| own == name).map(|(_, route)| route),
+    };
     shard.topic(name).ok().map(|topic| route(&topic)).or_else(implied)
 }
 
 /// Every topic's route, sorted by name.
 pub fn all_routes(identity: &Identity, shard: &Shard) -> Vec<(Name, TopicRoute)> {
+    let retries =
+        shard.groups().into_iter().filter_map(|group| format!("{RETRY_TOPIC_PREFIX}{group}").parse().ok());
+    let implied = implicit(identity, shard).into_iter().chain(retries.map(|name| (name, UNUSED_RETRY_ROUTE)));
     let made = shard.topics().into_iter().map(|topic| (topic.name.clone(), route(&topic)));
-    std::collections::BTreeMap::from_iter(implicit(identity, shard).into_iter().chain(made))
-        .into_iter()
-        .collect()
+    BTreeMap::from_iter(implied.chain(made)).into_iter().collect()
 }
 
 /// Tells the name servers of one topic, or of all.
@@ -95,7 +103,11 @@ impl Session {
             }
             Err(missing) => {
                 let queues = find_route(self.identity(), &self.shard, name).ok_or(missing)?.read_queues;
-                Ok(Box::pin(self.shard.create_topic(name.clone(), queues, true)).await?)
+                match retrying_group(name) {
+                    Some(group) => Box::pin(self.shard.prepare_retries(&group)).await?,
+                    None => _ = Box::pin(self.shard.create_topic(name.clone(), queues, true)).await?,
+                }
+                Ok(self.shard.topic(name)?)
             }
         }
     }

@@ -39,6 +39,10 @@ fn a_route_follows_its_topic_at_once_and_the_implicit_topics_have_one() {
     assert_eq!((queues(&broker, "orders"), queues(&broker, RETRIES)), (Some((3, 6)), Some((2, 6))));
     broker.client().delete_topic("orders").unwrap();
     assert_eq!(queues(&broker, "orders"), None);
+    broker.client().create_group("native", &[]).unwrap();
+    assert_eq!(queues(&broker, "%RETRY%native"), Some((2, 6)));
+    broker.client().delete_group("native").unwrap();
+    assert_eq!(queues(&broker, "%RETRY%native"), None);
 }
 
 #[test]
