@@ -35,6 +35,11 @@ public final class Leftovers {
     private static final String ABANDONED_TOPIC = "TRANS_CHECK_MAX_TIME_TOPIC";
     private static final String NOTE = "note: ";
 
+    /** How far each delay level, from 1, has been delivered. */
+    public static final class DelayOffsets {
+        public Map<Integer, Long> offsetTable = new HashMap<>();
+    }
+
     private final NettyRemotingClient client;
     private final String broker;
     private final List<String> findings = new ArrayList<>();
@@ -81,8 +86,8 @@ public final class Leftovers {
         if (figure(runtime, "dispatchBehindBytes") > 0) {
             findings.add("busy: the broker is still indexing");
         }
-        var delivered = JSON.parseObject(ask(RequestCode.GET_ALL_DELAY_OFFSET, Map.of())).getJSONObject("offsetTable");
-        count("delayed", beyond(TopicValidator.RMQ_SYS_SCHEDULE_TOPIC, queue -> delivered.getLong("" + (queue + 1))),
+        var delivered = RemotingSerializable.decode(ask(RequestCode.GET_ALL_DELAY_OFFSET, Map.of()), DelayOffsets.class);
+        count("delayed", beyond(TopicValidator.RMQ_SYS_SCHEDULE_TOPIC, queue -> delivered.offsetTable.get(queue + 1)),
             "in delay levels, retries among them");
         findUnread();
 
