@@ -10,10 +10,10 @@ jvm() { # NAME JAVA-ARGUMENT...
   local home=$INTEROP_DIR/$1
   mkdir -p "$home/conf"
   echo '<configuration/>' >"$home/conf/logback_tools.xml" # mqadmin 4 does not start without it.
-  # The kernel shares time by thread, so a JVM's hundreds would starve ringmq's few.
-  nice -n 10 env --chdir "$home" ROCKETMQ_HOME="$home" java "${lean_jvm[@]}" -Duser.home="$home" \
-    -Djava.io.tmpdir="$home" -Dfile.encoding=UTF-8 -Drocketmq.namesrv.addr="$namesrv" -Djava.net.preferIPv4Stack=true \
-    --add-opens java.base/java.nio=ALL-UNNAMED --add-exports java.base/sun.nio.ch=ALL-UNNAMED "${@:2}"
+  nice -n "${niceness:-0}" env --chdir "$home" ROCKETMQ_HOME="$home" java "${lean_jvm[@]}" -Duser.home="$home" \
+    -Djava.io.tmpdir="$home" -Dfile.encoding=UTF-8 -Drocketmq.namesrv.addr="$namesrv" \
+    -Djava.net.preferIPv4Stack=true --add-opens java.base/java.nio=ALL-UNNAMED \
+    --add-exports java.base/sun.nio.ch=ALL-UNNAMED "${@:2}"
 }
 
 # Runs a server in the background, and waits until it prints READY-TEXT.

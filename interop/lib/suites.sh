@@ -20,6 +20,8 @@ prepare() { # SUITE
 }
 
 client_jvm() { # PROFILE CLASS ARGUMENT...
+  # The kernel shares time by thread, so the clients' hundreds would starve the servers' few.
+  local niceness=10
   jvm client -cp "$(classes_entry "$1"):$(jars junit):$(jars "$1")" "@$PWD/interop/java/client.options" "${@:2}"
 }
 
@@ -65,7 +67,7 @@ suite_migration() {
   start_rocketmq_namesrv
   # Level 17 is long enough for the check to find a message in it, and short enough to wait for.
   start_rocketmq_broker "namesrvAddr=$namesrv;$ringmq_namesrv" "messageDelayLevel=${delay_levels% 1s 1h} 10s 1h" \
-    transactionCheckMax=5
+    transactionCheckMax=9
   start_ringmq ringmq --remoting 127.0.0.1:20911 --namesrv "$namesrv,$ringmq_namesrv" --broker-name ringmq-a
   INTEROP_LEFTOVERS=$PWD/scripts/rocketmq-leftovers INTEROP_ROCKETMQ_HOME=$(jars_entry server) \
     junit client5 migration "$1"

@@ -11,11 +11,25 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import interop.support.Inbox;
 import interop.support.Scenario;
 import java.util.List;
+import org.apache.rocketmq.client.consumer.AllocateMessageQueueStrategy;
 import org.apache.rocketmq.client.producer.selector.SelectMessageQueueByHash;
 import org.apache.rocketmq.common.message.MessageConst;
+import org.apache.rocketmq.common.message.MessageQueue;
 import org.junit.jupiter.api.Test;
 
 final class OrderlyTest extends Scenario {
+    private record FirstQueues(int count) implements AllocateMessageQueueStrategy {
+        @Override
+        public List<MessageQueue> allocate(String group, String member, List<MessageQueue> all, List<String> members) {
+            return all.stream().limit(count).toList();
+        }
+
+        @Override
+        public String getName() {
+            return "FIRST";
+        }
+    }
+
     @Test
     void eachKeyKeepsItsOrderAcrossAHandover() throws Exception {
         var topic = topic(4);
@@ -25,9 +39,13 @@ final class OrderlyTest extends Scenario {
         var keys = List.of("a", "b", "c", "d");
         var first = pushConsumer(group, topic, "*");
         var second = pushConsumer(group, topic, "*");
+        // The second asks for every queue, so that only the locks keep it from the first's.
+        first.setAllocateMessageQueueStrategy(new FirstQueues(2));
+        second.setAllocateMessageQueueStrategy(new FirstQueues(4));
         listenInOrder(first, inbox);
+        eventually(() -> assertEquals(2, queuesHeld(first, topic)));
         listenInOrder(second, inbox);
-        eventually(() -> assertEquals(List.of(2L, 2L), List.of(queuesHeld(first, topic), queuesHeld(second, topic))));
+        eventually(() -> assertEquals(2, queuesHeld(second, topic)));
 
         for (var step : steps) {
             for (var key : keys) {
@@ -35,6 +53,7 @@ final class OrderlyTest extends Scenario {
             }
             if (step.equals(steps.get(9))) {
                 awaitCommitted(40, topic, first, second);
+                assertEquals(2, queuesHeld(second, topic));
                 first.shutdown();
             }
         }

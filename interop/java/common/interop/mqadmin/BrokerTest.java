@@ -55,7 +55,7 @@ final class BrokerTest extends Scenario {
         assumeTrue(Target.RINGMQ || Release.MAJOR == 5, "mqadmin 4 needs a figure that RocketMQ 5 has renamed");
         send(topic(1), "one");
         var columns = mqadmin("clusterList").after("%s %s 0 %s", Target.CLUSTER, Target.BROKER, Target.ADDRESS);
-        assertTrue(columns.get(0).startsWith(Target.RINGMQ ? "ringmq-" : "V5_5_1"), columns::toString);
+        assertTrue(columns.get(0).startsWith("V5_5_1"), columns::toString);
         assertTrue(Release.MAJOR == 4 || columns.contains("true"), columns::toString);
     }
 

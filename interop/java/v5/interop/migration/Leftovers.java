@@ -1,9 +1,9 @@
 package interop.migration;
 
-import com.alibaba.fastjson2.JSON;
 import java.io.ByteArrayInputStream;
 import java.io.IOException;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
@@ -86,8 +86,9 @@ public final class Leftovers {
         if (figure(runtime, "dispatchBehindBytes") > 0) {
             findings.add("busy: the broker is still indexing");
         }
-        var delivered = RemotingSerializable.decode(ask(RequestCode.GET_ALL_DELAY_OFFSET, Map.of()), DelayOffsets.class);
-        count("delayed", beyond(TopicValidator.RMQ_SYS_SCHEDULE_TOPIC, queue -> delivered.offsetTable.get(queue + 1)),
+        var delivered = RemotingSerializable.decode(ask(RequestCode.GET_ALL_DELAY_OFFSET, Map.of()),
+            DelayOffsets.class).offsetTable;
+        count("delayed", beyond(TopicValidator.RMQ_SYS_SCHEDULE_TOPIC, queue -> delivered.get(queue + 1)),
             "in delay levels, retries among them");
         findUnread();
 

@@ -29,6 +29,8 @@ final class RetireTest extends Scenario {
         var group = group();
         Brokers.setTopic(Brokers.NEW, topic, Brokers.READ_WRITE);
         var old = queue(topic, 0);
+        var oldOnly = topic(1);
+        var undecided = transactionProducer(group(), Decider.answering(UNKNOW));
 
         // A dead letter, and a retry whose consumer has gone.
         var failing = pushConsumer(group, topic, "*");
@@ -41,17 +43,16 @@ final class RetireTest extends Scenario {
         awaitCommitted(2, topic, failing);
         failing.shutdown();
 
-        var delayed = message(topic, "delayed");
-        delayed.setDelayTimeLevel(LEVEL_OF_TEN_SECONDS);
-        producer().send(delayed, old);
         producer().send(message(topic, "unread"), old);
         var timer = message(topic, "timer");
         timer.setDelayTimeSec(3600);
         var recallHandle = producer().send(timer, old).getRecallHandle();
-        var oldOnly = topic(1);
-        transactionProducer(group(), Decider.answering(UNKNOW))
-            .sendMessageInTransaction(message(oldOnly, "undecided"), UNKNOW);
-        awaitFindings("writable: ", "timers: 1 ", "delayed: 2 ", "half messages: ", "unread: 1 in " + topic,
+        // These two last only 10 s, and then turn into other leftovers.
+        undecided.sendMessageInTransaction(message(oldOnly, "undecided"), UNKNOW);
+        var delayed = message(topic, "delayed");
+        delayed.setDelayTimeLevel(LEVEL_OF_TEN_SECONDS);
+        producer().send(delayed, old);
+        awaitFindings("writable: ", "timers: 1 ", "delayed: ", "half messages: ", "unread: 1 in " + topic,
             "dead letters: 1 in %DLQ%" + group);
 
         producer().recallMessage(topic, recallHandle);
@@ -63,19 +64,20 @@ final class RetireTest extends Scenario {
         var inbox = listen(pushConsumer(group, topic, "*"),
             new Inbox(message -> body(message).equals("unread") && message.getReconsumeTimes() == 0));
         var deadLetters = listen("%DLQ%" + group);
-        var abandoned = mqadmin("printMsg -t TRANS_CHECK_MAX_TIME_TOPIC");
-        abandoned.has("BODY: undecided");
+        mqadmin("printMsg -t TRANS_CHECK_MAX_TIME_TOPIC").has("BODY: undecided");
         inbox.awaitExactly("retry", "delayed", "unread", "unread");
         deadLetters.awaitExactly("dead");
         listen("TRANS_CHECK_MAX_TIME_TOPIC").awaitExactly("undecided");
         eventually(() -> assertEquals(List.of(), Leftovers.find(Brokers.OLD)));
         Brokers.leftoversScript(0).has("Nothing is left on %s", Brokers.OLD);
 
+        // The way back, for whole brokers.
         Brokers.setBroker(Brokers.OLD, Brokers.READ_WRITE);
         Brokers.setBroker(Brokers.NEW, Brokers.READ_ONLY);
         Brokers.awaitWritable(producer(), topic, Target.BROKER);
         send(topic, "back");
         inbox.await("back");
+        Brokers.setBroker(Brokers.NEW, Brokers.READ_WRITE);
     }
 
     private static void awaitFindings(String... beginnings) {
