@@ -4,11 +4,9 @@
 
 use super::args::Format;
 use super::output::{self, remark};
-use crate::client::{BrokerName, Client, Cluster, ConsumerBuilder, OnBroker, ProducerBuilder};
+use crate::client::{BrokerName, Client, Cluster, ConsumerBuilder, OnBroker, ProducerBuilder, within};
 use crate::model::{self, ErrorCode, Name};
 use anyhow::{Context, Result, ensure};
-use async_io::Timer;
-use futures_lite::FutureExt;
 use futures_util::future::join_all;
 use serde::Serialize;
 use std::{collections::BTreeSet, time::Duration};
@@ -97,12 +95,8 @@ impl Brokers {
         if let Some(client) = &self.picked {
             return vec![work(client).await];
         }
-        let give_up = async {
-            Timer::after(GLANCE_TIME_MAX).await;
-            Vec::new()
-        };
         let all = async { join_all(self.clients().await.iter().flatten().map(|client| work(client))).await };
-        all.or(give_up).await
+        within(GLANCE_TIME_MAX, all).await.unwrap_or_default()
     }
 
     /// The brokers that a topic's keys go to, if the command is for a whole cluster. It warns of each that

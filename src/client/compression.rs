@@ -8,7 +8,7 @@ use std::io::{self, Read};
 
 /// The most that a compressed body may grow to.
 pub const ORIGINAL_BODY_BYTES_MAX: usize = 64 << 20;
-/// Once the bodies in one listing have grown to this, the rest are left as they are stored.
+/// The most that the bodies in one transaction or listing may grow to. A listing leaves the rest as stored.
 const LISTING_BYTES_MAX: usize = 256 << 20;
 
 /// A message's body as it was before any [compression](MessageView::compression).
@@ -41,8 +41,18 @@ pub(super) fn next_run(batch: &Batch, messages_max: u32) -> u32 {
 
 /// `batch` as if its producer had compressed nothing.
 pub(super) fn decompressed(batch: &Batch) -> Result<Batch> {
+    decompressed_within(batch, LISTING_BYTES_MAX)
+}
+
+fn decompressed_within(batch: &Batch, bytes_max: usize) -> Result<Batch> {
     let mut builder = BatchBuilder::default();
-    batch.iter().try_for_each(|message| push_original(&message, &mut builder))?;
+    for message in batch.iter() {
+        push_original(&message, &mut builder)?;
+        if builder.encoded_len() > bytes_max {
+            let text = format!("the bodies up to message {} grow past {bytes_max} bytes", message.id);
+            return Err(Error::new(ErrorCode::Malformed, text));
+        }
+    }
     Ok(builder.finish())
 }
 
@@ -175,6 +185,15 @@ mod tests {
             *bytes.last_mut().unwrap() ^= 1;
             assert!(decompressed(&stored(compression, &bytes)).is_err(), "{compression:?}");
         }
+    }
+
+    #[test]
+    fn many_bodies_cannot_grow_past_the_limit_together() {
+        let ([(compression, bytes), ..], mut batch) = (in_each_format(&[0; 1000]), BatchBuilder::default());
+        (0..4).for_each(|_| batch.append(&stored(compression, &bytes)));
+        let batch = batch.finish();
+        assert_eq!(decompressed_within(&batch, 5000).unwrap().count(), 4);
+        assert_eq!(decompressed_within(&batch, 3000).unwrap_err().code(), ErrorCode::Malformed);
     }
 
     #[test]

@@ -1,11 +1,13 @@
 //! One pipelined connection, driven by its owner's task.
 
+use super::within;
 use crate::model::limits::REPLY_BYTES_MAX;
 use crate::model::{Error, ErrorCode, Result};
+use crate::wire::remoting::{self, Command};
 use crate::wire::{self, Outbound, Reply, Request};
-use async_io::{Async, Timer};
+use async_io::Async;
 use bytes::BytesMut;
-use futures_lite::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, FutureExt, future};
+use futures_lite::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, future};
 use socket2::{SockRef, TcpKeepalive};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::task::{Context, Poll, ready};
@@ -62,11 +64,8 @@ impl Connection {
         };
         let mut failure = io::Error::other("the host has no address");
         for peer in resolve(addr).await.map_err(unreachable)? {
-            let timeout = async {
-                Timer::after(OPEN_TIME_MAX).await;
-                Err(io::ErrorKind::TimedOut.into())
-            };
-            match greet(peer, first_frame).or(timeout).await {
+            let greeted = within(OPEN_TIME_MAX, greet(peer, first_frame)).await;
+            match greeted.unwrap_or_else(|| Err(io::ErrorKind::TimedOut.into())) {
                 Ok((socket, greeting)) => {
                     check_greeting(addr, greeting)?;
                     let (outbound, inbound) = Default::default();
@@ -175,7 +174,31 @@ impl Connection {
     }
 }
 
-pub(super) async fn resolve(addr: &str) -> io::Result<Vec<SocketAddr>> {
+/// One request and its reply in RocketMQ's Remoting protocol, on a connection of their own.
+pub(super) async fn exchange(addr: &str, request: &Command) -> io::Result<Command> {
+    let mut socket = Err(io::Error::other("the host has no address"));
+    for peer in resolve(addr).await? {
+        socket = dial(peer).await;
+        if socket.is_ok() {
+            break;
+        }
+    }
+    let (mut socket, mut frame) = (socket?, Vec::new());
+    request.write(&mut frame);
+    socket.write_all(&frame).await?;
+    frame.clear();
+    loop {
+        let length = remoting::frame_len(&frame).map_err(io::Error::other)?;
+        if length == Some(frame.len()) {
+            return Command::read(&frame.into()).map_err(io::Error::other);
+        }
+        let start = frame.len();
+        frame.resize(length.unwrap_or(size_of::<u32>()), 0);
+        socket.read_exact(&mut frame[start..]).await?;
+    }
+}
+
+async fn resolve(addr: &str) -> io::Result<Vec<SocketAddr>> {
     if let Ok(literal) = addr.parse() {
         return Ok(vec![literal]);
     }
@@ -183,7 +206,7 @@ pub(super) async fn resolve(addr: &str) -> io::Result<Vec<SocketAddr>> {
     blocking::unblock(move || addr.to_socket_addrs().map(Iterator::collect)).await
 }
 
-pub(super) async fn dial(peer: SocketAddr) -> io::Result<Async<TcpStream>> {
+async fn dial(peer: SocketAddr) -> io::Result<Async<TcpStream>> {
     let socket = Async::<TcpStream>::connect(peer).await?;
     // Redialling a closed local port can, by chance, connect a socket to itself.
     if socket.get_ref().local_addr()? == peer {

@@ -2,7 +2,7 @@
 
 use super::driver::{self, Answer, Call, Command};
 use super::{
-    BrokerName, Connection, ConsumerBuilder, OnBroker, ProducerBuilder, cluster::Target, link::Address,
+    BrokerName, Connection, ConsumerBuilder, OnBroker, ProducerBuilder, address::Address, cluster::Target,
 };
 use crate::model::{Error, ErrorCode, Result};
 use crate::wire::{Reply, Request};
@@ -35,7 +35,6 @@ impl Default for ClientOptions {
 #[derive(Clone, Debug)]
 pub struct Client {
     commands: UnboundedSender<Command>,
-    name: Option<BrokerName>,
     pub(super) addr: Address,
     pub(super) deadline: Duration,
 }
@@ -48,24 +47,23 @@ impl Client {
 
     /// As [`Self::connect`], with other settings.
     pub async fn connect_with(addr: impl AsRef<str>, options: ClientOptions) -> Result<Self> {
-        let (connection, address) = (Connection::open(addr.as_ref()).await?, Address::default());
-        address.set(addr.as_ref());
-        Self::start(None, address, Some(connection), &options)
+        let address = Address::new(None, addr.as_ref());
+        let connection = address.connect().await?;
+        Self::start(address, Some(connection), &options)
     }
 
     pub(super) fn start(
-        name: Option<BrokerName>,
         addr: Address,
         connection: Option<Connection>,
         options: &ClientOptions,
     ) -> Result<Self> {
         let commands = driver::spawn(&addr, connection)?;
-        Ok(Self { commands, name, addr, deadline: options.deadline.min(DEADLINE_MAX) })
+        Ok(Self { commands, addr, deadline: options.deadline.min(DEADLINE_MAX) })
     }
 
     /// The broker's name, if this came from a [`Cluster`](super::Cluster).
     pub fn name(&self) -> Option<BrokerName> {
-        self.name
+        self.addr.broker
     }
 
     /// The broker's `host:port`.
@@ -75,12 +73,12 @@ impl Client {
 
     /// Marks `value` as this broker's.
     pub fn label<T>(&self, value: T) -> OnBroker<T> {
-        OnBroker { broker: self.name, value }
+        OnBroker { broker: self.name(), value }
     }
 
     /// Refuses `what` if it is another broker's, since here it could name some other message.
     pub(super) fn check_owner(&self, what: &str, owner: Option<BrokerName>) -> Result<()> {
-        let Some(owner) = owner.filter(|&owner| Some(owner) != self.name) else { return Ok(()) };
+        let Some(owner) = owner.filter(|&owner| Some(owner) != self.name()) else { return Ok(()) };
         let message =
             format!("the {what} belongs to broker {owner}: reach that one through its name servers");
         Err(Error::new(ErrorCode::Invalid, message))

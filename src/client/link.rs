@@ -1,38 +1,16 @@
 //! A connection that is made again when it ends, and that gives every request exactly one answer.
 
-use super::Connection;
+use super::{Connection, address::Address};
 use crate::model::{Error, ErrorCode, Result};
 use crate::wire::{Reply, Request};
 use async_io::Timer;
 use foldhash::HashMap;
 use futures_lite::{FutureExt, future::Boxed};
-use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 const BACKOFF_MIN: Duration = Duration::from_millis(10);
 const BACKOFF_MAX: Duration = Duration::from_secs(1);
-
-/// Where a broker is. Clones are the same place, so that all links follow a broker that has moved.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Address(Arc<Mutex<String>>);
-
-impl Address {
-    pub fn get(&self) -> String {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
-    }
-
-    pub fn set(&self, addr: &str) {
-        addr.clone_into(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner));
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(&self.get())
-    }
-}
 
 /// `T` is what the owner needs to act on an answer.
 pub(super) struct Link<T> {
@@ -102,7 +80,7 @@ impl<T> Link<T> {
         self.backoff = (self.backoff * 2).clamp(BACKOFF_MIN, BACKOFF_MAX);
         self.state = State::Opening(Box::pin(async move {
             Timer::after(pause).await;
-            Connection::open(&addr.get()).await
+            addr.connect().await
         }));
         true
     }

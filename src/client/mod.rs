@@ -37,6 +37,7 @@ macro_rules! expect_reply {
     };
 }
 
+mod address;
 mod admin;
 pub mod blocking;
 mod cluster;
@@ -66,7 +67,10 @@ pub use producer::{
 };
 
 use crate::model::{Error, ErrorCode, Result};
+use async_io::Timer;
+use futures_lite::FutureExt;
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 fn spawn_thread<T: Send + 'static>(
     name: &str,
@@ -74,4 +78,13 @@ fn spawn_thread<T: Send + 'static>(
 ) -> Result<JoinHandle<T>> {
     let spawned = thread::Builder::new().name(name.into()).spawn(work);
     spawned.map_err(|cause| Error::new(ErrorCode::Unreachable, format!("cannot start a thread: {cause}")))
+}
+
+/// The outcome of `work`, unless that takes longer than `time`.
+pub(crate) async fn within<T>(time: Duration, work: impl Future<Output = T>) -> Option<T> {
+    let timeout = async {
+        Timer::after(time).await;
+        None
+    };
+    async { Some(work.await) }.or(timeout).await
 }

@@ -1,8 +1,8 @@
 //! Every broker that a name server has told of. None is forgotten, since one that is down is not listed.
 
-use super::name_servers::{NameServers, exchange};
-use super::within;
-use crate::client::{BrokerName, Client, ClientOptions, Connection, link::Address};
+use super::name_servers::NameServers;
+use crate::client::address::{Address, require_name};
+use crate::client::{BrokerName, Client, ClientOptions, Connection, connection::exchange, within};
 use crate::model::{Error, ErrorCode, Result};
 use crate::wire::remoting::routes::{BrokerData, Clusters, Route};
 use crate::wire::remoting::{Command, codes::request};
@@ -25,7 +25,6 @@ pub struct Directory {
     is_cut_off: AtomicBool,
 }
 
-#[derive(Default)]
 struct Entry {
     address: Address,
     cluster: SmolStr,
@@ -87,7 +86,7 @@ impl Directory {
         self.with_entry(name, |entry| match &entry.client {
             Some(client) => Ok(client.clone()),
             None => {
-                let client = Client::start(Some(name), entry.address.clone(), None, &self.options)?;
+                let client = Client::start(entry.address.clone(), None, &self.options)?;
                 Ok(entry.client.insert(client).clone())
             }
         })?
@@ -128,7 +127,10 @@ impl Directory {
         let mut brokers = self.lock();
         let learn = |broker: &BrokerData| {
             let (name, addr) = (broker.name.parse().ok()?, broker.master()?);
-            let entry = brokers.entry(name).or_default();
+            let entry = brokers.entry(name).or_insert_with(|| {
+                let (cluster, client, foreign) = Default::default();
+                Entry { address: Address::new(Some(name), addr), cluster, client, foreign }
+            });
             entry.cluster = broker.cluster.clone();
             if entry.address.get() != addr {
                 entry.address.set(addr);
@@ -153,17 +155,20 @@ impl Directory {
 async fn call(name: BrokerName, addr: &str, request: &Request) -> Result<Reply> {
     let is_ungreeted =
         |answer: &Result<_>| answer.as_ref().is_err_and(|it| it.code() == ErrorCode::Unreachable);
-    let answer = Connection::call_once(addr, request).await;
-    if !is_ungreeted(&answer)
-        || exchange(addr, &Command::request(request::GET_BROKER_RUNTIME_INFO)).await.is_err()
-    {
-        return answer;
+    let mut answer = Connection::call_once(addr, request).await;
+    if is_ungreeted(&answer) {
+        if exchange(addr, &Command::request(request::GET_BROKER_RUNTIME_INFO)).await.is_err() {
+            return answer;
+        }
+        // It may be a ringmq that has started meanwhile.
+        answer = Connection::call_once(addr, request).await;
     }
-    // It may be a ringmq that has started meanwhile.
-    let answer = Connection::call_once(addr, request).await;
-    if !is_ungreeted(&answer) {
-        return answer;
+    if is_ungreeted(&answer) {
+        let message = format!("broker {name} at {addr} is RocketMQ, which does not speak ringmq's protocol");
+        return Err(Error::new(ErrorCode::Unsupported, message));
     }
-    let message = format!("broker {name} at {addr} is RocketMQ, which does not speak ringmq's protocol");
-    Err(Error::new(ErrorCode::Unsupported, message))
+    if !answer.as_ref().is_err_and(|it| it.code() == ErrorCode::Unsupported) {
+        require_name(name, addr).await?;
+    }
+    answer
 }

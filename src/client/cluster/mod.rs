@@ -14,11 +14,9 @@ pub(super) use survey::{Holder, Survey, Watch};
 
 use super::{Client, ClientOptions, ConsumerBuilder, ProducerBuilder};
 use crate::model::Result;
-use async_io::Timer;
 use directory::Directory;
-use futures_lite::FutureExt;
 use name_servers::NameServers;
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc};
 
 /// A handle on the brokers that some name servers know, ringmq's or RocketMQ's.
 ///
@@ -64,13 +62,4 @@ impl fmt::Debug for Cluster {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("Cluster").finish_non_exhaustive()
     }
-}
-
-/// The outcome of `work`, unless that takes longer than `time`.
-pub(super) async fn within<T>(time: Duration, work: impl Future<Output = T>) -> Option<T> {
-    let timeout = async {
-        Timer::after(time).await;
-        None
-    };
-    async { Some(work.await) }.or(timeout).await
 }

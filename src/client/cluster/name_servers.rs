@@ -1,11 +1,9 @@
 //! Asking name servers, in RocketMQ's Remoting protocol.
 
-use super::within;
-use crate::client::connection::{dial, resolve};
+use crate::client::{connection::exchange, within};
 use crate::model::{Error, ErrorCode, Result};
-use crate::wire::remoting::codes::reply;
-use crate::wire::remoting::{Command, frame_len};
-use futures_lite::{AsyncReadExt, AsyncWriteExt, StreamExt};
+use crate::wire::remoting::{Command, codes::reply};
+use futures_lite::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use std::io;
 use std::time::Duration;
@@ -57,28 +55,4 @@ async fn ask<T>(addr: &str, request: &Command, read: fn(&Command) -> Result<T>) 
         Err(cause) => Err(cause.to_string()),
     };
     answer.map_err(|cause| format!("{addr} ({cause})"))
-}
-
-/// One request and its reply, on a connection of their own.
-pub async fn exchange(addr: &str, request: &Command) -> io::Result<Command> {
-    let mut socket = Err(io::Error::other("the host has no address"));
-    for peer in resolve(addr).await? {
-        socket = dial(peer).await;
-        if socket.is_ok() {
-            break;
-        }
-    }
-    let (mut socket, mut frame) = (socket?, Vec::new());
-    request.write(&mut frame);
-    socket.write_all(&frame).await?;
-    frame.clear();
-    loop {
-        let length = frame_len(&frame).map_err(io::Error::other)?;
-        if length == Some(frame.len()) {
-            return Command::read(&frame.into()).map_err(io::Error::other);
-        }
-        let start = frame.len();
-        frame.resize(length.unwrap_or(size_of::<u32>()), 0);
-        socket.read_exact(&mut frame[start..]).await?;
-    }
 }

@@ -1,8 +1,8 @@
 //! Finding out where a topic is, once or for as long as a producer or consumer lives.
 
 use super::directory::Writability;
-use super::{Cluster, KeyBrokers, within};
-use crate::client::{BrokerName, Client, spawn_thread};
+use super::{Cluster, KeyBrokers};
+use crate::client::{BrokerName, Client, spawn_thread, within};
 use crate::model::{Error, ErrorCode, Name, Result, Topic};
 use crate::wire::Request;
 use async_io::Timer;

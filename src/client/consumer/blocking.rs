@@ -4,8 +4,7 @@ use super::{ConsumerBuilder, Failure, Job, LeasedBatch, LeasedMessage, Received,
 use crate::client::OnBroker;
 use crate::client::blocking::{Client, twins};
 use crate::model::{Mode, QueueOffset, Result};
-use async_io::Timer;
-use futures_lite::{FutureExt, future::block_on};
+use futures_lite::future::block_on;
 use std::{task::Poll, time::Duration};
 
 /// How long dropping a consumer waits for it to leave. After that it goes on trying in the background.
@@ -102,8 +101,5 @@ macro_rules! members {
 members!(LeaseConsumer, OffsetConsumer);
 
 fn within<T>(timeout: Duration, work: impl Future<Output = Result<T>>) -> Result<Poll<T>> {
-    block_on(async { work.await.map(Poll::Ready) }.or(async {
-        Timer::after(timeout).await;
-        Ok(Poll::Pending)
-    }))
+    block_on(crate::client::within(timeout, work)).map_or(Ok(Poll::Pending), |done| done.map(Poll::Ready))
 }

@@ -58,6 +58,8 @@ struct State<P> {
     waiters: Vec<Waker>,
     /// Why there is no part on these brokers, as last logged.
     refusals: BTreeMap<BrokerName, Error>,
+    /// If it stops at the end: why some broker was left out, until that has been reported.
+    omission: Option<Error>,
 }
 
 struct Seat<P> {
@@ -99,9 +101,10 @@ impl<P: Part> Parts<P> {
 impl<P: Part> Fleet<P> {
     async fn open(cluster: &Cluster, settings: &Settings) -> Result<Self> {
         let (topic, opened_at): (Name, _) = (settings.topic.parse()?, SystemTime::now().into());
-        let (seats, turn, handed_at, head_start_until, waiters, refusals) = Default::default();
+        let (seats, turn, handed_at, head_start_until, waiters, refusals, omission) = Default::default();
         let remaining = settings.stop_after;
-        let state = State { seats, turn, remaining, handed_at, head_start_until, waiters, refusals };
+        let state =
+            State { seats, turn, remaining, handed_at, head_start_until, waiters, refusals, omission };
         let (watch, nudges) = Watch::new();
         let shared = Arc::new(Shared { state: Mutex::new(state), stops_at_end: settings.stop_at_end, watch });
 
@@ -118,7 +121,10 @@ impl<P: Part> Fleet<P> {
             let is_bearable = |error: &Error| is_absence(error) || settings.stand_by && error.is_transient();
             let mut errors = refusals.values().filter(|error| !(is_seated && is_bearable(error)));
             match errors.next().cloned().or(survey.require_holder().err()) {
-                None => break shared.warn_of(refusals),
+                None => {
+                    shared.lock().omission = omission_in(&survey, &refusals).filter(|_| settings.stop_at_end);
+                    break shared.warn_of(refusals);
+                }
                 Some(error) if error.code() == ErrorCode::UnknownTopic && settings.wait_for_topic => {
                     // All that the topic will hold comes after the end that the caller meant.
                     if own.start == Start::End {
@@ -136,9 +142,12 @@ impl<P: Part> Fleet<P> {
         }
 
         if !settings.stop_at_end {
-            if own.start == Start::End {
-                own.start = Start::Time(opened_at);
-            }
+            // For brokers that are found later, so that nothing stored on them from now on is skipped.
+            own.start = match own.start {
+                Start::End => Start::Time(opened_at),
+                Start::Offset(_) => Start::Beginning,
+                start => start,
+            };
             let weak = Arc::downgrade(&shared);
             cluster.watch(topic, nudges, async move |survey| {
                 if let Some(shared) = weak.upgrade() {
@@ -268,9 +277,9 @@ impl<P: Part> State<P> {
         if !self.seats.iter().all(is_over) {
             return Poll::Pending;
         }
-        // The end has not been reached on a broker that failed.
-        let failure = self.seats.iter_mut().find_map(|seat| seat.failure.take());
-        Poll::Ready(failure.map_or(Ok(None), |(error, _)| Err(error)))
+        // The end has not been reached on a broker that failed, or was left out.
+        let failure = self.seats.iter_mut().find_map(|seat| Some(seat.failure.take()?.0));
+        Poll::Ready(failure.or_else(|| self.omission.take()).map_or(Ok(None), Err))
     }
 
     /// Returns the error, unless the other parts can go on without this one.
@@ -302,6 +311,13 @@ impl<P: Part> State<P> {
 fn is_absence(error: &Error) -> bool {
     is_outage(error)
         || matches!(error.code(), ErrorCode::Unreachable | ErrorCode::Closed | ErrorCode::UnknownTopic)
+}
+
+/// Why part of the topic goes unread. A silent broker counts only if it has keys: any other may have been retired.
+fn omission_in(survey: &Survey, refusals: &BTreeMap<BrokerName, Error>) -> Option<Error> {
+    let has_keys = |broker| survey.keys.iter().any(|keys| keys.brokers.contains(broker));
+    let (broker, cause) = survey.silent.iter().filter(|it| has_keys(it.0)).chain(refusals).next()?;
+    Some(Error::new(cause.code(), format!("topic {} was not read on broker {broker}: {cause}", survey.topic)))
 }
 
 /// Whether the group has read the topic on some broker. What any other holds is then new to it.

@@ -9,8 +9,7 @@ mod sends;
 
 pub(super) use calls::{Answer, Call};
 
-use super::link::{Address, Link};
-use super::{Connection, producer::Shared, spawn_thread};
+use super::{Connection, address::Address, link::Link, producer::Shared, spawn_thread};
 use crate::model::Result;
 use async_io::Timer;
 use calls::Calls;

@@ -1,7 +1,7 @@
 //! Answering the broker when it asks how a transaction ended.
 
 use super::{Decision, TransactionError, TransactionalProducer};
-use crate::client::{Client, OnBroker, cluster::within, compression::decompressed};
+use crate::client::{Client, OnBroker, compression::decompressed, within};
 use crate::model::{Error, MessageView, Result, Transaction};
 use crate::wire::Request;
 use async_io::Timer;

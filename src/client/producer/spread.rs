@@ -5,15 +5,16 @@
 
 use super::builder::Options;
 use super::{Delivery, Outbox, Outlet, ordering_key};
-use crate::client::cluster::{Holder, KeyBrokers, Survey, Watch, within};
-use crate::client::{BrokerName, Cluster};
+use crate::client::cluster::{Holder, KeyBrokers, Survey, Watch};
+use crate::client::{BrokerName, Cluster, within};
 use crate::model::{Error, ErrorCode, Message, Name, Outcome, Result};
+use futures_lite::future;
 use futures_util::future::join_all;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, Weak};
 use std::time::Duration;
 
-/// How long a message waits for room at one broker, before it tries the next.
+/// While every broker is full, how long a message waits for room at one before it tries them all again.
 const ROOM_TIME: Duration = Duration::from_millis(100);
 
 pub struct Spread {
@@ -75,8 +76,16 @@ impl Spread {
             return owner.ordered.add(messages).await;
         }
         loop {
-            let member = self.next_member();
-            if let Some(delivery) = within(ROOM_TIME, member.unordered.add(messages)).await {
+            let turn = self.turn.fetch_add(1, Relaxed);
+            // One that hangs stays full until its deadlines pass, and must not set the pace.
+            let members = self.table().members.len();
+            for step in 0..members {
+                let member = self.member_at(turn.wrapping_add(step));
+                if let Some(delivery) = future::poll_once(member.unordered.add(messages)).await {
+                    return delivery;
+                }
+            }
+            if let Some(delivery) = within(ROOM_TIME, self.member_at(turn).unordered.add(messages)).await {
                 return delivery;
             }
         }
@@ -111,8 +120,8 @@ impl Spread {
     }
 
     /// The usable ones in turn. If there is none, any, at which a message waits or fails.
-    fn next_member(&self) -> Arc<Member> {
-        let (table, turn) = (self.table(), self.turn.fetch_add(1, Relaxed));
+    fn member_at(&self, turn: usize) -> Arc<Member> {
+        let table = self.table();
         table.usable(turn).unwrap_or(&table.members[turn % table.members.len()]).clone()
     }
 

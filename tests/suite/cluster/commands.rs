@@ -51,11 +51,13 @@ fn commands_work_on_every_broker_or_on_the_one_that_is_picked() {
     assert!(reset.starts_with("group g: 4 messages behind on 2 brokers"), "{reset}");
 
     site.kill(&mut b);
-    for args in [&["consume", "t"][..], &["group", "show", "g"]] {
-        let partial = site.run(args);
+    let (read, shown) = (site.run(&["consume", "t"]), site.run(&["group", "show", "g"]));
+    for partial in [&read, &shown] {
         assert!(partial.stderr.contains("broker broker-b has part of topic t"), "{}", partial.stderr);
-        partial.success();
     }
+    shown.success();
+    read.assert_error("topic t was not read on broker broker-b");
+    assert_eq!(str::from_utf8(&read.stdout).unwrap().lines().count(), 2);
     site.run(&["status", "--broker", "broker-b"]).assert_error("no name server lists broker broker-b");
     site.run(&["group", "pause", "g"]).assert_error("broker broker-b is away");
     assert!(a.broker.client().group("g").unwrap().settings.paused);

@@ -116,3 +116,29 @@ fn a_topic_that_is_unreadable_or_deleted_on_one_broker_is_read_on_the_other() {
     a.broker.client().delete_topic("t").unwrap();
     assert_eq!(receive(&mut consumer).unwrap_err().code(), ErrorCode::UnknownTopic);
 }
+
+#[test]
+fn a_start_at_an_offset_skips_nothing_of_a_broker_that_comes_later() {
+    let (site, a, b) = Site::start();
+    a.broker.store("t", 0, &["a-0", "a-1"]);
+    let mut consumer = site.cluster().consumer("t").start(Start::Offset(1)).by_offset().unwrap();
+    assert_eq!(next_text(&mut consumer), "a-1");
+    b.broker.store("t", 0, &["b-0", "b-1"]);
+    assert_eq!(next_text(&mut consumer), "b-0");
+}
+
+#[test]
+fn a_run_to_the_end_that_leaves_out_a_broker_fails_after_the_others_messages() {
+    let (site, a, mut b) = Site::start();
+    site.cluster().create_topic("t", Some(1)).unwrap();
+    a.broker.store("t", 0, &["a"]);
+    site.kill(&mut b);
+    let seen = Mutex::new(Vec::new());
+    let ran = site.cluster().consumer("t").group("g").stop_at_end(true).run(|job| {
+        seen.lock().unwrap().push(job.body());
+        Ok(())
+    });
+    assert_eq!(ran.unwrap_err().code(), ErrorCode::Unreachable);
+    assert_eq!(seen.into_inner().unwrap(), ["a"]);
+    assert_eq!(a.broker.client().group("g").unwrap().lag(), 0);
+}

@@ -1,7 +1,8 @@
 //! Where a cluster's producer sends, while brokers and name servers come and go.
 
 use super::{Node, Site, sorted};
-use crate::support::{wait_for, wait_until};
+use crate::support::{receive, wait_for, wait_until};
+use futures_lite::future::{block_on, poll_once};
 use ringmq::client::blocking::Producer;
 use ringmq::client::{BrokerName, Decision};
 use ringmq::model::{ErrorCode, Fate, Message, Outcome, Result};
@@ -183,4 +184,41 @@ fn tickets_and_checks_reach_their_own_broker() {
     wait_until("the answers", || {
         [&a, &b].iter().all(|it| sorted(it.broker.bodies("t")) == ["asked", "said"])
     });
+}
+
+#[test]
+fn a_broker_that_hangs_with_a_full_buffer_holds_up_no_keyless_message() {
+    let (site, a, mut b) = Site::start();
+    block_on(async {
+        let cluster = ringmq::client::Cluster::connect(&site.list).await.unwrap();
+        let producer = cluster.producer("t").buffer_bytes(1).open().await.unwrap();
+        b.broker.process.signal(rustix::process::Signal::STOP);
+        for _ in 0..2 {
+            producer.enqueue(Message::new("one for each")).await.unwrap();
+        }
+        // Once this is stored, so is the one before it, and only the other broker is full.
+        assert_eq!(producer.send(Message::new("next")).await.unwrap().broker, Some(a.name));
+        for _ in 0..4 {
+            let delivery = poll_once(producer.enqueue(Message::new("more"))).await.expect("there is room");
+            assert_eq!(delivery.unwrap().await.unwrap().broker, Some(a.name));
+        }
+    });
+}
+
+#[test]
+fn a_broker_that_inherits_an_address_gets_none_of_its_keys_and_is_read_once() {
+    let (site, mut a, mut b) = Site::start();
+    let cluster = site.impatient_cluster();
+    let producer = cluster.producer("t").open().unwrap();
+    let (before, addr) = (brokers_of_keys(&producer), b.broker.remoting_addr());
+    site.kill(&mut b);
+    site.kill(&mut a);
+    a.broker.restart_with(&site.serve_args("broker-a", &addr));
+    site.wait_for_listing("broker-a", true);
+
+    let mut consumer = cluster.consumer("t").stop_at_end(true).by_offset().unwrap();
+    let read = std::iter::from_fn(|| receive(&mut consumer).ok().flatten()).count();
+    assert_eq!(read, a.broker.bodies("t").len());
+    assert_eq!(Vec::from_iter(cluster.brokers().unwrap().iter().map(|it| it.name())), [Some(a.name)]);
+    assert_keys_stay(&producer, &before, &b, ErrorCode::Unreachable);
 }
