@@ -16,6 +16,7 @@ mod link;
 mod registrar;
 mod registration;
 mod requests;
+mod routes;
 mod server;
 mod table;
 mod values;

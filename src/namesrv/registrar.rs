@@ -1,8 +1,8 @@
 //! Keeps name servers told of one broker's topics.
 
-use super::link::{Link, lookups, lookups::Lookup};
+use super::link::{Link, admission, lookups, lookups::Lookup};
 use super::registration::{DataVersion, Member, Registration, TopicRoute};
-use super::{NameServer, lock, requests::State, table::Source};
+use super::{NameServer, lock, requests::State, routes::Routes, table::Source};
 use crate::model::{Name, limits::TOPICS_MAX};
 use crate::wire::remoting::routes::{MASTER_ID, Route};
 use async_io::Timer;
@@ -10,11 +10,11 @@ use futures_channel::{mpsc, oneshot};
 use futures_lite::FutureExt;
 use futures_util::future::{join, join_all};
 use smol_str::SmolStr;
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::io;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
+use std::{io, mem};
 
 /// How long name servers get to answer a farewell. Closing the connection tells them the same.
 const FAREWELL_WAIT: Duration = Duration::from_secs(1);
@@ -37,9 +37,10 @@ pub struct BrokerIdentity {
 pub struct Registrar(Arc<Inner>);
 
 struct Inner {
-    member: Member,
     own: Option<Arc<State>>,
     ledger: Arc<Mutex<Ledger>>,
+    /// Closed if there are no remote name servers. Every shard uses it, so it is apart from the ledger.
+    lookups: Mutex<mpsc::Sender<Lookup>>,
     /// The links to other processes' name servers run on it.
     thread: Option<JoinHandle<()>>,
 }
@@ -48,18 +49,25 @@ struct Inner {
 #[derive(Default)]
 pub(super) struct Ledger {
     /// `None` until the broker has named them, and after it has stopped.
-    pub topics: Option<HashMap<SmolStr, TopicRoute>>,
+    topics: Option<Routes>,
     /// One for each link.
     pub backlogs: Vec<Backlog>,
     /// Dropped to stop.
     running: Option<Running>,
+    /// `None` while the other name servers are asked about the broker's name.
+    own: Option<Own>,
     version: DataVersion,
+}
+
+/// The name server in this process, and who the broker is to it.
+#[derive(Clone)]
+struct Own {
+    state: Arc<State>,
+    member: Member,
 }
 
 struct Running {
     wakers: Vec<mpsc::Sender<()>>,
-    /// Closed if there are no remote name servers.
-    lookups: mpsc::Sender<Lookup>,
     _stop: oneshot::Sender<()>,
 }
 
@@ -114,56 +122,64 @@ impl Registrar {
             links.push(Link::new(addr.clone(), member.clone(), ledger.clone(), place, wakes));
         }
         let ((_stop, stopped), (lookups, asked)) = (oneshot::channel(), mpsc::channel(WAITING_LOOKUPS_MAX));
-        lock(&ledger).running = Some(Running { wakers, lookups, _stop });
-        let remote = remote.to_vec();
-        let thread = (!links.is_empty()).then(|| {
-            let work = || async_io::block_on(run(links, lookups::serve(remote, asked), stopped));
-            thread::Builder::new().name("registrar".into()).spawn(work)
-        });
-        let own = own.map(|server| server.state.clone());
-        Ok(Self(Arc::new(Inner { member, own, ledger, thread: thread.transpose()? })))
+        lock(&ledger).running = Some(Running { wakers, _stop });
+        let own = own.map(|server| Own { state: server.state.clone(), member });
+        let thread = if links.is_empty() {
+            lock(&ledger).admit(own.clone());
+            None
+        } else {
+            let (remote, ledger, own) = (remote.to_vec(), ledger.clone(), own.clone());
+            let work = move || {
+                async_io::block_on(run(
+                    register(links, own, &ledger),
+                    lookups::serve(remote, asked),
+                    stopped,
+                ));
+            };
+            Some(thread::Builder::new().name("registrar".into()).spawn(work)?)
+        };
+        Ok(Self(Arc::new(Inner { own: own.map(|own| own.state), ledger, lookups: lookups.into(), thread })))
     }
 
     /// Names every topic. Nothing is registered before the first call.
     pub fn replace_topics(&self, topics: Vec<(Name, TopicRoute)>) {
-        let topics: HashMap<SmolStr, _> =
-            topics.iter().map(|(name, route)| (name.as_str().into(), *route)).collect();
+        let topics = Routes::from_iter(topics.iter().map(|(name, route)| (name.as_str().into(), *route)));
         let mut ledger = lock(&self.0.ledger);
         if ledger.running.is_none() {
             return;
         }
-        let old = ledger.topics.take().unwrap_or_default();
-        let deleted: Vec<_> = old.into_keys().filter(|name| !topics.contains_key(name)).collect();
+        let old = ledger.topics.replace(topics.clone());
+        let old = old.iter().flat_map(Routes::iter).map(|(name, _)| name);
+        let deleted = Vec::from_iter(old.filter(|name| topics.get(name).is_none()));
         for backlog in &mut ledger.backlogs {
             backlog.is_stale = true;
             deleted.iter().for_each(|name| backlog.note(name.clone()));
         }
-        let deleted = deleted.into_iter().map(|name| (name, TopicRoute::GONE));
-        self.0.publish(&mut ledger, deleted.chain(topics.iter().map(|(name, route)| (name.clone(), *route))));
-        ledger.topics = Some(topics);
+        ledger.publish(deleted.into_iter().map(|name| (name, TopicRoute::GONE)).chain(topics.iter()));
     }
 
     /// Says that a topic was made or changed, or with `None`, deleted.
     pub fn set_topic(&self, name: &Name, route: Option<TopicRoute>) {
         let (name, mut ledger) = (SmolStr::from(name.as_str()), lock(&self.0.ledger));
         let Some(topics) = &mut ledger.topics else { return };
-        let old = match route {
-            Some(route) => topics.insert(name.clone(), route),
-            None => topics.remove(&name),
-        };
-        if old != route {
+        if topics.set(name.clone(), route) != route {
             ledger.backlogs.iter_mut().for_each(|backlog| backlog.note(name.clone()));
-            self.0.publish(&mut ledger, [(name, route.unwrap_or(TopicRoute::GONE))].into_iter());
+            ledger.publish([(name, route.unwrap_or(TopicRoute::GONE))].into_iter());
         }
     }
 
     /// A topic's route, with the other brokers that have it. It takes two seconds at most, on any executor.
     /// While no remote name server answers, it is the route that one last gave.
+    ///
+    /// `None` means that other brokers may have the topic. Without name servers none can, and the route is empty.
     pub async fn route(&self, topic: &Name) -> Option<Route> {
+        if self.0.own.is_none() && self.0.thread.is_none() {
+            return Some(Route::default());
+        }
         let (answer, answered) = oneshot::channel();
         let lookup = Lookup { topic: topic.as_str().into(), asked_at: Instant::now(), answer };
         // One that is refused is dropped, which cancels its answer.
-        _ = lock(&self.0.ledger).running.as_mut()?.lookups.try_send(lookup);
+        _ = lock(&self.0.lookups).try_send(lookup);
         answered.await.ok().flatten().or_else(|| lock(&self.0.own.as_ref()?.table).route(topic.as_str()))
     }
 
@@ -173,28 +189,43 @@ impl Registrar {
     }
 }
 
-impl Inner {
+impl Ledger {
+    /// The topics, and what a link has yet to tell of them. `None` if the broker has stopped.
+    pub fn take_backlog(&mut self, place: usize) -> Option<(Routes, Backlog)> {
+        Some((self.topics.clone()?, mem::take(&mut self.backlogs[place])))
+    }
+
+    /// Lets the broker into its own name server.
+    fn admit(&mut self, own: Option<Own>) {
+        self.own = own;
+        if let Some(topics) = self.topics.clone() {
+            self.publish(topics.iter());
+        }
+    }
+
     /// Puts changes in the own name server's table, and wakes the links to the others.
-    fn publish(&self, ledger: &mut Ledger, changes: impl Iterator<Item = (SmolStr, TopicRoute)>) {
-        if let Some(own) = &self.own {
-            ledger.version.counter += 1;
-            let registration = Registration::new(self.member.clone(), ledger.version, changes.collect());
-            if let Err(error) = lock(&own.table).register(registration, Source::Own, Instant::now()) {
+    fn publish(&mut self, changes: impl Iterator<Item = (SmolStr, TopicRoute)>) {
+        if let Some(Own { state, member }) = &self.own {
+            self.version.counter += 1;
+            let registration = Registration::new(member.clone(), self.version, changes.collect());
+            if let Err(error) = lock(&state.table).register(registration, Source::Own, Instant::now()) {
                 tracing::error!("clients cannot find some of this broker's topics: {error}");
             }
         }
-        for waker in ledger.running.iter_mut().flat_map(|running| &mut running.wakers) {
+        for waker in self.running.iter_mut().flat_map(|running| &mut running.wakers) {
             // It fails if the link is to wake anyway.
             _ = waker.try_send(());
         }
     }
+}
 
+impl Inner {
     fn stop(&self) {
+        lock(&self.lookups).close_channel();
         let mut ledger = lock(&self.ledger);
-        let was_running = ledger.running.take().is_some();
-        ledger.topics = None;
-        if let Some(own) = self.own.as_ref().filter(|_| was_running) {
-            lock(&own.table).unregister(&self.member, Source::Own);
+        (ledger.running, ledger.topics) = (None, None);
+        if let Some(Own { state, member }) = ledger.own.take() {
+            lock(&state.table).unregister(&member, Source::Own);
         }
     }
 }
@@ -206,12 +237,19 @@ impl Drop for Inner {
     }
 }
 
-async fn run(links: Vec<Link>, lookups: impl Future, stopped: oneshot::Receiver<()>) {
+async fn register(mut links: Vec<Link>, own: Option<Own>, ledger: &Mutex<Ledger>) {
+    if admission::await_name(&mut links, own.as_ref().map(|own| &*own.state)).await.is_some() {
+        lock(ledger).admit(own);
+        join_all(links.into_iter().map(Link::run)).await;
+    }
+}
+
+async fn run(links: impl Future, lookups: impl Future, stopped: oneshot::Receiver<()>) {
     let out_of_patience = async {
         _ = stopped.await;
         Timer::after(FAREWELL_WAIT).await;
     };
-    async { _ = join(join_all(links.into_iter().map(Link::run)), lookups).await }.or(out_of_patience).await;
+    async { _ = join(links, lookups).await }.or(out_of_patience).await;
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use crate::model::limits::NAME_BYTES_MAX;
 use crate::model::{Error, ErrorCode, Result};
 use crate::wire::remoting::routes::{QueueData, loose_json};
 use crate::wire::remoting::{Command, codes::request};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use smol_str::SmolStr;
 use std::io::{self, Read};
 use std::{collections::BTreeMap, time::Duration};
@@ -92,6 +92,16 @@ struct Topics<T> {
     topic_config_table: BTreeMap<SmolStr, T>,
 }
 
+/// RocketMQ's brokers accept and register topics that no client can use, such as one with −1 queues.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Stated {
+    Route(TopicRoute),
+    Unusable(IgnoredAny),
+}
+
+type StatedTopics = Vec<(SmolStr, Option<Stated>)>;
+
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct NamedRoute<'a> {
@@ -135,16 +145,17 @@ impl Registration {
             inflate(&request.body)
                 .map_err(|cause| invalid(format!("the compressed body is wrong: {cause}")))?
         } else {
-            let topics = loose_json::<Body<TopicRoute>>(request)?.topic_config_serialize_wrapper;
+            let topics = loose_json::<Body<Option<Stated>>>(request)?.topic_config_serialize_wrapper;
             (topics.data_version, topics.topic_config_table.into_iter().collect())
         };
         let replication_addr = request.text("haServerAddr").unwrap_or_default().into();
+        let member = Member::read(request)?;
         Ok(Self {
-            member: Member::read(request)?,
+            topics: usable(topics, &member),
+            member,
             replication_addr: bounded("replication address", replication_addr, ADDR_BYTES_MAX)?,
             silence_max: request.optional("heartbeatTimeoutMillis")?.map(Duration::from_millis),
             version,
-            topics,
         })
     }
 
@@ -164,6 +175,26 @@ impl Registration {
     }
 }
 
+/// Leaves out the topics that cannot have a route, so that the broker's others get theirs.
+fn usable(stated: StatedTopics, member: &Member) -> Vec<(SmolStr, TopicRoute)> {
+    let (mut topics, mut skipped) = (Vec::with_capacity(stated.len()), Vec::new());
+    for (name, route) in stated {
+        match route {
+            Some(Stated::Route(route)) if name.len() <= NAME_BYTES_MAX => topics.push((name, route)),
+            _ => skipped.push(name),
+        }
+    }
+    if let Some(first) = skipped.first() {
+        tracing::warn!(
+            "skipped {} of broker {}'s topics, such as {first:.NAME_BYTES_MAX$}: a name is over {NAME_BYTES_MAX} \
+             bytes, or a queue count or permission is negative or unreadable",
+            skipped.len(),
+            member.name
+        );
+    }
+    topics
+}
+
 fn bounded(what: &str, text: SmolStr, bytes_max: usize) -> Result<SmolStr> {
     match text.len() {
         bytes if bytes > bytes_max => Err(Error::over_limit(&format!("bytes in a {what}"), bytes, bytes_max)),
@@ -177,7 +208,7 @@ fn checksum(body: &[u8]) -> u32 {
 
 /// Reads zlib around: the version as JSON, a count, and that many topics as `name read write perm …`.
 /// Each text follows its length. What comes after them is of no use here.
-fn inflate(body: &[u8]) -> io::Result<(DataVersion, Vec<(SmolStr, TopicRoute)>)> {
+fn inflate(body: &[u8]) -> io::Result<(DataVersion, StatedTopics)> {
     fn number(input: &mut impl Read) -> io::Result<u32> {
         let mut bytes = [0; 4];
         input.read_exact(&mut bytes).map(|()| u32::from_be_bytes(bytes))
@@ -187,11 +218,18 @@ fn inflate(body: &[u8]) -> io::Result<(DataVersion, Vec<(SmolStr, TopicRoute)>)>
         let text = io::read_to_string(input.take(length.into()))?;
         if text.len() == length as usize { Ok(text) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
     }
-    fn topic(line: &str) -> Option<(SmolStr, TopicRoute)> {
+    fn topic(line: String) -> (SmolStr, Option<Stated>) {
         let mut words = line.split(' ');
-        let (name, mut number) = (words.next()?.into(), || words.next()?.parse().ok());
-        let (read_queues, write_queues, perm) = (number()?, number()?, number()?);
-        Some((name, TopicRoute { read_queues, write_queues, perm, is_ordered: false }))
+        let (name, mut number) = (words.next().unwrap_or_default().into(), || words.next()?.parse().ok());
+        let mut route = || {
+            Some(TopicRoute {
+                read_queues: number()?,
+                write_queues: number()?,
+                perm: number()?,
+                is_ordered: false,
+            })
+        };
+        (name, route().map(Stated::Route))
     }
 
     let mut input = io::BufReader::new(flate2::bufread::ZlibDecoder::new(body).take(INFLATED_BYTES_MAX));
@@ -199,8 +237,7 @@ fn inflate(body: &[u8]) -> io::Result<(DataVersion, Vec<(SmolStr, TopicRoute)>)>
     if count > SHARES_MAX {
         return Err(io::Error::other(Error::over_limit("topics", count, SHARES_MAX)));
     }
-    let topics =
-        (0..count).map(|_| topic(&text(&mut input)?).ok_or(io::Error::other("a topic is unreadable")));
+    let topics = (0..count).map(|_| text(&mut input).map(topic));
     Ok((version, topics.collect::<io::Result<_>>()?))
 }
 
@@ -228,10 +265,23 @@ mod tests {
     }
 
     #[test]
+    fn an_unusable_topic_is_skipped() {
+        let request = registration().request();
+        let mut body: serde_json::Value = request.json().unwrap();
+        let table = &mut body["topicConfigSerializeWrapper"]["topicConfigTable"];
+        table["a".repeat(NAME_BYTES_MAX + 1)] = table["orders"].clone();
+        table["negative"] = serde_json::json!({ "readQueueNums": -1, "writeQueueNums": 4, "perm": 6 });
+        table["null"] = serde_json::Value::Null;
+        let request = registration().member.request(request.code).with_json(&body);
+        assert_eq!(Registration::read(&request), Ok(registration()));
+    }
+
+    #[test]
     fn a_compressed_body_is_read_and_no_cut_of_one_is() {
         let sized = |text: &str| [&(text.len() as u32).to_be_bytes(), text.as_bytes()].concat();
         let version = sized(r#"{"counter":3,"stateVersion":2,"timestamp":1}"#);
-        let plain = [version, vec![0, 0, 0, 1], sized("orders 8 4 6 SINGLE_TAG {}")].concat();
+        let topics = ["skipped -1 4 6 SINGLE_TAG {}", "orders 8 4 6 SINGLE_TAG {}"].map(sized);
+        let plain = [version, vec![0, 0, 0, 2], topics.concat()].concat();
         let read = |plain: &[u8]| {
             let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
             encoder.write_all(plain).unwrap();

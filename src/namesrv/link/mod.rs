@@ -1,6 +1,7 @@
 //! Keeps one remote name server up to date: at once on a change, in full every half minute, and again
 //! after it was lost.
 
+pub mod admission;
 pub mod lookups;
 mod peer;
 mod session;
@@ -8,13 +9,13 @@ mod session;
 use super::lock;
 use super::registrar::{Backlog, Ledger};
 use super::registration::{Member, TopicRoute};
+use super::routes::Routes;
 use async_io::Timer;
 use futures_channel::mpsc;
 use futures_lite::{FutureExt, StreamExt, future};
 use peer::Failure;
 use session::Session;
 use smol_str::SmolStr;
-use std::mem;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -62,9 +63,9 @@ impl Link {
         Self { addr, member, ledger, place, wakes, session: None, due: Instant::now(), trouble: None }
     }
 
+    /// Call [`admission::await_name`] first.
     pub async fn run(mut self) {
-        // The first wake says that the broker has named its topics.
-        let mut event = self.wakes.next().await.map_or(Event::Stopped, |()| Event::Due);
+        let mut event = Event::Due;
         loop {
             let outcome = match (event, &self.session) {
                 (Event::Stopped, _) => break,
@@ -98,18 +99,24 @@ impl Link {
         due.or(stirred).or(woken).await
     }
 
-    async fn update(&mut self) -> Result<(), Failure> {
-        let is_new = self.session.is_none();
-        let session = match &mut self.session {
+    async fn session(&mut self) -> Result<&mut Session, Failure> {
+        Ok(match &mut self.session {
             Some(session) => session,
             none => none.insert(Session::open(&self.addr, self.member.clone()).await?),
-        };
-        let Some(news) = News::take(&mut lock(&self.ledger), self.place, Instant::now() >= self.due) else {
+        })
+    }
+
+    async fn update(&mut self) -> Result<(), Failure> {
+        let is_new = !self.session().await?.is_registered();
+        let Some((topics, backlog)) = lock(&self.ledger).take_backlog(self.place) else {
             // The broker has stopped, and the next event says so.
             self.due = Instant::now() + REFRESH_INTERVAL;
             return Ok(());
         };
-        if let Err(failure) = news.tell(session).await {
+        let news = News::of(&topics, backlog, Instant::now() >= self.due);
+        // While it is kept, changes cost a copy.
+        drop(topics);
+        if let Err(failure) = news.tell(self.session().await?).await {
             news.put_back(&mut lock(&self.ledger).backlogs[self.place]);
             return Err(failure);
         }
@@ -140,17 +147,13 @@ impl Link {
 }
 
 impl News {
-    /// Empties a backlog. `None` if the broker has stopped.
-    fn take(ledger: &mut Ledger, place: usize, is_due: bool) -> Option<Self> {
-        let topics = ledger.topics.as_ref()?;
-        let Backlog { changed, is_stale } = mem::take(&mut ledger.backlogs[place]);
-        let all =
-            (is_stale || is_due).then(|| topics.iter().map(|(name, route)| (name.clone(), *route)).collect());
+    fn of(topics: &Routes, Backlog { changed, is_stale }: Backlog, is_due: bool) -> Self {
+        let all = (is_stale || is_due).then(|| topics.iter().collect());
         let changes = changed.into_iter().filter_map(|name| match topics.get(&name) {
             Some(_) if is_stale => None,
-            route => Some((name, route.copied().unwrap_or(TopicRoute::GONE))),
+            route => Some((name, route.unwrap_or(TopicRoute::GONE))),
         });
-        Some(Self { all, is_stale, changes: changes.collect() })
+        Self { all, is_stale, changes: changes.collect() }
     }
 
     async fn tell(&self, session: &mut Session) -> Result<(), Failure> {

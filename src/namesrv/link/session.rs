@@ -4,7 +4,7 @@ use super::peer::{Failure, Peer};
 use crate::model::limits::NAME_BYTES_MAX;
 use crate::namesrv::registration::{DataVersion, Member, Registration, TopicRoute};
 use crate::wire::remoting::codes::request;
-use crate::wire::remoting::routes::{Clusters, QueueData, Route};
+use crate::wire::remoting::routes::{BrokerData, Clusters, QueueData, Route};
 use crate::wire::remoting::{Command, FRAME_BYTES_MAX};
 use smol_str::SmolStr;
 use std::time::SystemTime;
@@ -35,6 +35,10 @@ impl Session {
         Ok(Self { peer: Peer::connect(addr).await?, member, version, is_registered: false })
     }
 
+    pub fn is_registered(&self) -> bool {
+        self.is_registered
+    }
+
     /// Names every topic. Unless they `are_changed`, a name server adds only those that it lacks, and so
     /// keeps what an operator did to the write permission.
     pub async fn register_all(&mut self, topics: &Topics, are_changed: bool) -> Result<(), Failure> {
@@ -52,15 +56,9 @@ impl Session {
         Ok(())
     }
 
-    /// Two brokers of one name would take each other's place in turn, and strand the messages sent to either.
-    async fn check_name(&mut self) -> Result<(), Failure> {
+    pub async fn check_name(&mut self) -> Result<(), Failure> {
         let all = Clusters::read(&self.peer.call(Clusters::request()).await?)?;
-        let mut addrs =
-            all.brokers.get(&self.member.name).into_iter().flat_map(|broker| broker.addrs.values());
-        match addrs.find(|addr| **addr != self.member.addr) {
-            Some(addr) => Err(Failure::NameTaken { addr: addr.clone() }),
-            None => Ok(()),
-        }
+        check_name(&self.member, all.brokers.get(&self.member.name))
     }
 
     async fn register(&mut self, topics: &Topics, are_changed: bool) -> Result<(), Failure> {
@@ -116,5 +114,13 @@ impl Session {
         if self.is_registered {
             _ = self.peer.call(self.member.request(request::UNREGISTER_BROKER)).await;
         }
+    }
+}
+
+/// Two brokers of one name would take each other's place in turn, and strand the messages sent to either.
+pub fn check_name(member: &Member, listed: Option<&BrokerData>) -> Result<(), Failure> {
+    match listed.into_iter().flat_map(|broker| broker.addrs.values()).find(|addr| **addr != member.addr) {
+        Some(addr) => Err(Failure::NameTaken { addr: addr.clone() }),
+        None => Ok(()),
     }
 }

@@ -54,6 +54,11 @@ impl Broker {
     fn is_own(&self) -> bool {
         self.members.values().any(|presence| presence.source == Source::Own)
     }
+
+    fn data(&self, name: &SmolStr) -> BrokerData {
+        let addrs = self.members.iter().map(|(id, presence)| (*id, presence.addr.to_string())).collect();
+        BrokerData { addrs, name: name.clone(), cluster: self.cluster.clone(), has_acting_master: false }
+    }
 }
 
 impl Table {
@@ -96,12 +101,14 @@ impl Table {
         }
         // A mere repetition must not undo what an operator did to the write permission.
         let is_repeated = earlier.is_some_and(|old| (old.source, old.version) == (source, version));
-        topics.into_iter().try_for_each(|(topic, route)| {
-            match is_repeated && self.shares.has(&topic, &name) {
-                true => Ok(()),
-                false => self.shares.set(topic, &name, route),
+        // A topic that there is no room for must not keep the others from changing.
+        let mut outcome = Ok(());
+        for (topic, route) in topics {
+            if !(is_repeated && self.shares.has(&topic, &name)) {
+                outcome = outcome.and(self.shares.set(topic, &name, route));
             }
-        })
+        }
+        outcome
     }
 
     fn admit(&self, member: &Member, version: DataVersion, source: Source) -> Result<()> {
@@ -176,12 +183,12 @@ impl Table {
 
     fn drop_members(&mut self, cause: &str, is_dropped: impl Fn(&SmolStr, &Presence) -> bool) {
         self.brokers.retain(|name, broker| {
+            if broker.members.values().all(|presence| is_dropped(name, presence)) {
+                self.shares.withdraw(broker.data(name));
+            }
             let dropped = broker.members.extract_if(.., |_, presence| is_dropped(name, presence));
             for (id, presence) in dropped.filter(|(_, presence)| presence.source != Source::Own) {
                 tracing::info!("dropped broker {name} (id {id}) at {}: {cause}", presence.addr);
-            }
-            if broker.members.is_empty() {
-                self.shares.withdraw(name);
             }
             !broker.members.is_empty()
         });
@@ -189,21 +196,16 @@ impl Table {
 
     /// `None` unless a broker that is up has the topic.
     pub fn route(&self, topic: &str) -> Option<Route> {
-        let queues = self.shares.queues(topic);
-        let brokers: Vec<_> = queues.iter().filter_map(|queues| self.broker(&queues.broker_name)).collect();
+        let shares = self.shares.queues(topic).filter_map(|(queues, last_seen)| {
+            Some((self.broker(&queues.broker_name).or_else(|| last_seen.cloned())?, queues))
+        });
+        let (brokers, queues): (Vec<_>, _) = shares.unzip();
         let order_topic_conf = self.shares.ordered_queues(topic);
         (!brokers.is_empty()).then(|| Route { brokers, queues, order_topic_conf, ..Route::default() })
     }
 
     pub fn broker(&self, name: &str) -> Option<BrokerData> {
-        let (name, broker) = self.brokers.get_key_value(name)?;
-        let addrs = broker.members.iter().map(|(id, presence)| (*id, presence.addr.to_string())).collect();
-        Some(BrokerData {
-            addrs,
-            name: name.clone(),
-            cluster: broker.cluster.clone(),
-            has_acting_master: false,
-        })
+        self.brokers.get_key_value(name).map(|(name, broker)| broker.data(name))
     }
 
     /// A master's address, and the one that its slaves copy from.

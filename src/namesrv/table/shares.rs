@@ -4,10 +4,10 @@ use super::room;
 use crate::model::limits::NAME_BYTES_MAX;
 use crate::model::{Error, Result};
 use crate::namesrv::TopicRoute;
-use crate::wire::remoting::routes::{QueueData, perm};
+use crate::wire::remoting::routes::{BrokerData, QueueData, perm};
 use smallvec::SmallVec;
 use smol_str::SmolStr;
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 /// A topic counts once for each broker that has it.
 pub const SHARES_MAX: usize = 1_000_000;
@@ -22,13 +22,23 @@ pub struct Shares {
 struct Share {
     broker: SmolStr,
     route: TopicRoute,
-    /// Its broker went down. It is kept so that an ordered topic's keys do not move to other queues.
-    is_absent: bool,
+    /// Where its broker was, if that went down. It is kept so that an ordered topic's keys do not move.
+    last_seen: Option<Arc<BrokerData>>,
+}
+
+impl Share {
+    fn is_absent(&self) -> bool {
+        self.last_seen.is_some()
+    }
+
+    fn is_writable(&self) -> bool {
+        self.route.perm & perm::WRITE != 0
+    }
 }
 
 impl Shares {
     pub fn has(&self, topic: &str, broker: &str) -> bool {
-        self.of(topic).iter().any(|share| share.broker == broker && !share.is_absent)
+        self.of(topic).iter().any(|share| share.broker == broker && !share.is_absent())
     }
 
     pub fn set(&mut self, topic: SmolStr, broker: &SmolStr, route: TopicRoute) -> Result<()> {
@@ -39,7 +49,7 @@ impl Shares {
         if topic.len() > NAME_BYTES_MAX {
             return Err(Error::over_limit("bytes in a topic's name", topic.len(), NAME_BYTES_MAX));
         }
-        let share = Share { broker: broker.clone(), route, is_absent: false };
+        let share = Share { broker: broker.clone(), route, last_seen: None };
         match self.of(&topic).binary_search_by(|share| share.broker.cmp(broker)) {
             Ok(place) => self.topics.entry(topic).or_default()[place] = share,
             Err(place) => {
@@ -61,17 +71,18 @@ impl Shares {
         }
     }
 
-    /// Takes a broker that went down out of every route.
-    pub fn withdraw(&mut self, broker: &str) {
-        self.retain(broker, |share, is_spread| {
-            share.is_absent = true;
+    /// Takes a broker that went down out of every route but those of the ordered topics that it shares.
+    pub fn withdraw(&mut self, broker: BrokerData) {
+        let broker = Arc::new(broker);
+        self.retain(&broker.name, |share, is_spread| {
+            share.last_seen = Some(broker.clone());
             share.route.is_ordered && is_spread
         });
     }
 
     /// Forgets what a broker had before it went down, and has not named since.
     pub fn forget_absent(&mut self, broker: &str) {
-        self.retain(broker, |share, _| !share.is_absent);
+        self.retain(broker, |share, _| !share.is_absent());
     }
 
     /// `keep` also learns whether the topic has other brokers.
@@ -90,23 +101,29 @@ impl Shares {
         shares.map(|share| share.route.perm = change(share.route.perm)).count()
     }
 
-    pub fn queues(&self, topic: &str) -> Vec<QueueData> {
-        let present = self.of(topic).iter().filter(|share| !share.is_absent);
-        present.map(|share| share.route.on(share.broker.clone())).collect()
+    /// The shares in a topic's route, each with where its broker was if it is absent. None if all are.
+    ///
+    /// The Go client ignores [`Self::ordered_queues`], and the proxy fails on a broker that only that names.
+    pub fn queues(&self, topic: &str) -> impl Iterator<Item = (QueueData, Option<&BrokerData>)> {
+        let shares = self.of(topic);
+        let is_served = !shares.iter().all(Share::is_absent);
+        let listed =
+            shares.iter().filter(move |share| !share.is_absent() || is_served && share.is_writable());
+        listed.map(|share| (share.route.on(share.broker.clone()), share.last_seen.as_deref()))
     }
 
     /// The queues that an ordered topic's producers choose from, as `broker:count;…`.
     pub fn ordered_queues(&self, topic: &str) -> Option<String> {
         let shares = self.of(topic);
         shares.iter().find(|share| share.route.is_ordered)?;
-        let writable = shares.iter().filter(|share| share.route.perm & perm::WRITE != 0);
+        let writable = shares.iter().filter(|share| share.is_writable());
         let list: Vec<_> =
             writable.map(|share| format!("{}:{}", share.broker, share.route.write_queues)).collect();
         (!list.is_empty()).then(|| list.join(";"))
     }
 
     pub fn topics(&self, is_chosen: impl Fn(&str) -> bool) -> Vec<SmolStr> {
-        let counts = |share: &Share| !share.is_absent && is_chosen(&share.broker);
+        let counts = |share: &Share| !share.is_absent() && is_chosen(&share.broker);
         let topics = self.topics.iter().filter(|(_, shares)| shares.iter().any(counts));
         topics.map(|(topic, _)| topic.clone()).collect()
     }
@@ -128,7 +145,7 @@ mod tests {
         assert_eq!(accepted, [true, true, false, true]);
         shares.set("x".into(), &broker, TopicRoute::GONE).unwrap();
         shares.set("z".into(), &broker, route).unwrap();
-        shares.withdraw("a");
+        shares.withdraw(BrokerData { name: broker, ..BrokerData::default() });
         assert_eq!((shares.count, shares.topics.len()), (SHARES_MAX - 2, 0));
     }
 }

@@ -94,12 +94,17 @@ fn a_slave_keeps_the_route_readable_and_may_be_promoted() {
 fn an_ordered_topic_keeps_the_queues_of_a_broker_that_is_down() {
     let (mut table, start) = two_brokers(ORDERED);
     let order = |table: &Table| table.route("t").unwrap().order_topic_conf.unwrap();
+    let whole = table.route("t");
     table.disconnect(Connection(1));
-    assert_eq!((shares(&table), order(&table)), (vec!["b6".into()], "a:4;b:4".into()));
+    assert_eq!(table.route("t"), whole);
+    assert_eq!((order(&table), table.broker("a")), ("a:4;b:4".into(), None));
     table.set_writable("a", false);
-    assert_eq!(order(&table), "b:4");
+    assert_eq!((shares(&table), order(&table)), (vec!["b6".into()], "b:4".into()));
+    assert_eq!(table.route("t").unwrap().brokers.len(), 1);
     table.register(having(member("a", 0), 1, ORDERED), Connection(3), start).unwrap();
     assert_eq!(order(&table), "a:4;b:4");
+    [2, 3].into_iter().for_each(|number| table.disconnect(Connection(number)));
+    assert_eq!(table.route("t"), None);
     assert_eq!(two_brokers(PLAIN).0.route("t").unwrap().order_topic_conf, None);
 }
 
@@ -107,11 +112,14 @@ fn an_ordered_topic_keeps_the_queues_of_a_broker_that_is_down() {
 fn a_broker_that_returns_without_an_ordered_topic_loses_its_place() {
     let (mut table, start) = two_brokers(ORDERED);
     table.disconnect(Connection(1));
-    let empty = Registration::new(member("a", 0), DataVersion::default(), vec![]);
-    table.register(empty, Connection(3), start).unwrap();
+    let moved = Member { addr: "moved:1".into(), ..member("a", 0) };
+    table
+        .register(Registration::new(moved.clone(), DataVersion::default(), vec![]), Connection(3), start)
+        .unwrap();
+    assert_eq!(table.route("t").unwrap().master("a"), Some("moved:1"));
     for (seconds, order) in [(100, "a:4;b:4"), (200, "b:4")] {
         let now = start + seconds * SECOND;
-        assert!(["a", "b"].iter().all(|name| table.hear(&member(name, 0), now).is_some()));
+        assert!([&moved, &member("b", 0)].iter().all(|member| table.hear(member, now).is_some()));
         table.expire(now);
         assert_eq!(table.route("t").unwrap().order_topic_conf.unwrap(), order);
     }
@@ -132,6 +140,15 @@ fn only_the_own_broker_removes_what_it_registered() {
     assert_eq!(shares(&table), ["a6"]);
     table.unregister(&member("a", 0), Own);
     assert_eq!(table.route("t"), None);
+}
+
+#[test]
+fn a_refused_topic_does_not_stop_those_after_it() {
+    let (mut table, start) = (Table::default(), Instant::now());
+    let mut registration = having(member("a", 0), 1, PLAIN);
+    registration.topics.insert(0, ("x".repeat(256).into(), PLAIN));
+    assert!(table.register(registration, Connection(1), start).is_err());
+    assert_eq!(shares(&table), ["a6"]);
 }
 
 #[test]

@@ -105,10 +105,11 @@ impl Session {
         ))
     }
 
-    /// The topic's queues on every broker, sorted; or if it is `popped`, one for each broker.
+    /// The topic's queues on every broker, sorted; or if it is `popped`, one for each broker. None if
+    /// the other brokers are unknown, since consumers would drop their queues.
     async fn readable_queues(&self, topic: &Name, popped: bool) -> Vec<MessageQueue> {
-        let (identity, route) =
-            (self.identity(), self.office.front.registrar.route(topic).await.unwrap_or_default());
+        let Some(route) = self.office.front.registrar.route(topic).await else { return Vec::new() };
+        let identity = self.identity();
         let others = route.queues.into_iter().filter(|share| share.broker_name != identity.name.as_str());
         let own = find_route(identity, &self.shard, topic)
             .map(|own| (identity.name.as_str().into(), own.read_queues, own.perm));

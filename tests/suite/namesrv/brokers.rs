@@ -2,6 +2,8 @@
 
 use super::fixtures::{Line, name_server};
 use crate::support::{Broker, wait_until};
+use ringmq::client::blocking::Cluster;
+use ringmq::model::{Message, TopicChange};
 use ringmq::wire::remoting::routes::Clusters;
 
 #[test]
@@ -41,4 +43,26 @@ fn brokers_come_and_go_on_every_name_server() {
     assert_eq!((brokers.len(), brokers["a"].master()), (1, Some(&*a.remoting_addr())));
     a.run(&["topic", "delete", "orders", "--force"]).success();
     all_say("");
+}
+
+#[test]
+fn a_native_producer_avoids_a_dead_broker_that_an_ordered_route_still_lists() {
+    let server = name_server();
+    let (addr, mut line) = (server.addr().to_string(), Line::to(server.addr()));
+    let [mut a, b] = ["a", "b"].map(|name| Broker::start_with(&["--namesrv", &addr, "--broker-name", name]));
+    for client in [a.client(), b.client()] {
+        let mark = TopicChange::Label { name: "rocketmq.order".into(), value: Some("true".into()) };
+        client.create_topic("orders", None).unwrap();
+        client.configure_topic("orders", &[mark]).unwrap();
+    }
+    // Changes may be registered in any order, but a restart names all at once.
+    a.restart();
+    a.client().create_topic("plain", None).unwrap();
+    wait_until("both brokers", || line.shares("plain") == ["a6"] && line.shares("orders").len() == 2);
+    a.kill();
+    wait_until("one broker", || line.route("plain").is_none());
+    assert_eq!(line.shares("orders"), ["a6", "b6"]);
+    let producer = Cluster::connect(&addr).unwrap().producer("orders").open().unwrap();
+    (0..4).for_each(|_| _ = producer.send(Message::new("keyless")).unwrap());
+    assert_eq!(b.bodies("orders").len(), 4);
 }

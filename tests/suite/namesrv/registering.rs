@@ -76,25 +76,35 @@ fn keys_keep_their_queues_while_a_broker_of_an_ordered_topic_is_down() {
         .for_each(|broker| broker.set_topic(&name("t"), Some(TopicRoute { is_ordered: true, ..ROUTE })));
     wait_until("both shares", || line.shares("t").len() == 2);
     drop(a);
-    wait_until("one share", || line.shares("t") == ["b6"]);
-    assert_eq!(line.route("t").unwrap().order_topic_conf.as_deref(), Some("a:4;b:4"));
+    wait_until("one broker", || line.shares("plain") == ["b6"]);
+    let route = line.route("t").unwrap();
+    assert_eq!(
+        (route.order_topic_conf.as_deref(), route.master("a")),
+        (Some("a:4;b:4"), Some("a.invalid:1"))
+    );
+    assert_eq!(line.shares("t"), ["a6", "b6"]);
 }
 
 #[test]
-fn a_broker_waits_while_another_has_its_name() {
-    let server = name_server();
+fn a_broker_registers_nowhere_while_any_name_server_shows_another_of_its_name() {
+    let (server, [own, other]) = (name_server(), [name_server(), name_server()]);
+    let mut unaware = [&own, &other].map(|server| Line::to(server.addr()));
     let mut line = Line::to(server.addr());
     let holder = registrar("a", None, &[server.addr().to_string()], &["first"]);
     wait_until("the first broker", || line.route("first").is_some());
     let mut upstream = Line::to(server.addr());
     let relay = StandIn::start(move |request| upstream.call(request.clone()));
     let identity = BrokerIdentity { cluster: name("c"), name: name("a"), addr: "second.invalid:1".into() };
-    let namesake = Registrar::start(identity, None, slice::from_ref(&relay.addr)).unwrap();
+    let namesake =
+        Registrar::start(identity, Some(&own), &[other.addr().to_string(), relay.addr.clone()]).unwrap();
     namesake.replace_topics(vec![(name("second"), ROUTE)]);
     wait_until("a second try", || relay.requests().len() >= 2);
     assert_eq!((line.route("first").unwrap().master("a"), line.route("second")), (Some("a.invalid:1"), None));
+    assert!(unaware.iter_mut().all(|line| line.route("second").is_none()));
     drop(holder);
-    wait_until("the second broker", || line.route("second").is_some());
+    for line in unaware.iter_mut().chain([&mut line]) {
+        wait_until("the second broker", || line.route("second").is_some());
+    }
 }
 
 #[test]
