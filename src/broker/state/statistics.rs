@@ -16,6 +16,11 @@ impl State {
         (backlog.end - backlog.unfinished + backlog.leased).max(pulled_to).min(backlog.end)
     }
 
+    /// How many parked records are due, and wait to be released.
+    pub fn due_records(&self) -> u64 {
+        self.due.len() as u64
+    }
+
     /// How long the parked record that is next in line has been due.
     pub fn overdue_ms(&self, now: Timestamp) -> u64 {
         let next = self.due.iter().find_map(|position| self.parked.get(*position));

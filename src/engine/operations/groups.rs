@@ -4,8 +4,8 @@ use crate::broker::{Backlog, Move, Need, OPERATOR, RosterKey, SETTINGS_SHARD, ch
 use crate::engine::Shard;
 use crate::engine::shard::Awaited;
 use crate::model::{
-    Filter, GroupChange, GroupId, GroupQueue, GroupSettings, GroupStatus, GroupTopic, MemberId, Name,
-    QueueId, QueueOffset, Result, Start, Subscription, Topic,
+    Error, ErrorCode, Filter, GroupChange, GroupId, GroupQueue, GroupSettings, GroupStatus, GroupTopic,
+    MemberId, Name, QueueId, QueueOffset, Result, Start, Subscription, Topic,
 };
 use crate::store::fact::{Group, Listing};
 use std::collections::{BTreeMap, HashMap};
@@ -97,7 +97,13 @@ impl Shard {
         self.ask(SETTINGS_SHARD, renew).await
     }
 
+    /// Refuses a group that has open transactions, since no producer would be asked about them.
     pub async fn delete_group(self: &Rc<Self>, name: Name) -> Result<()> {
+        if self.has_group(&name) && !self.transactions(Some(name.clone()), 0, 1).await?.is_empty() {
+            let message =
+                format!("group {name} has open transactions: decide them with `ringmq transaction`");
+            return Err(Error::new(ErrorCode::Conflict, message));
+        }
         self.change_settings(move |catalog| catalog.delete_group(&name)).await
     }
 

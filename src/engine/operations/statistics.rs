@@ -15,6 +15,8 @@ pub struct Traffic {
     pub misses: FlowFigures,
     /// The longest that a parked message has been due without being released.
     pub overdue_ms: u64,
+    /// How many parked records are due, and not yet released.
+    pub due_records: u64,
     /// The position after the newest record in the log.
     pub log_end: u64,
 }
@@ -77,13 +79,15 @@ impl Shard {
             let [puts, gets, misses] =
                 [&meters.puts, &meters.gets, &meters.misses].map(|it| it.figures(now.steady));
             let overdue_ms = shard.state.borrow().overdue_ms(now.wall);
-            Ok(Traffic { puts, gets, misses, overdue_ms, log_end: shard.applied_to.get() })
+            let due_records = shard.state.borrow().due_records();
+            Ok(Traffic { puts, gets, misses, overdue_ms, due_records, log_end: shard.applied_to.get() })
         };
         let join = |all: Traffic, one: Traffic| Traffic {
             puts: all.puts + one.puts,
             gets: all.gets + one.gets,
             misses: all.misses + one.misses,
             overdue_ms: all.overdue_ms.max(one.overdue_ms),
+            due_records: all.due_records + one.due_records,
             log_end: all.log_end.max(one.log_end),
         };
         Ok(self.on_every_shard(look).await?.into_iter().fold(Traffic::default(), join))

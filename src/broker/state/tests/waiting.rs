@@ -47,6 +47,19 @@ fn each_level_waits_its_time_and_keeps_its_order() {
 }
 
 #[test]
+fn records_count_as_due_until_they_are_released() {
+    let mut rig = Rig::new();
+    let tickets = [10, 10, HOUR_MS].map(|wait| rig.park("timer", When::After(wait)));
+    assert_eq!(rig.state().due_records(), 0);
+    rig.decide(rig.owner(QUEUE), |state, _, _| {
+        state.heed_due(vec![tickets[0].position, tickets[1].position])
+    });
+    assert_eq!(rig.state().due_records(), 2);
+    rig.pass(10);
+    assert_eq!((rig.state().due_records(), rig.delivered().len()), (0, 2));
+}
+
+#[test]
 fn waits_outside_the_limits_are_refused() {
     let mut rig = Rig::new();
     let too_far = When::At(rig.now.wall.after(WAIT_MS_MAX + 1));

@@ -29,6 +29,15 @@ pub fn parse(text: &str) -> Result<Edits> {
     text.split_terminator(',').map(edit).collect()
 }
 
+/// Takes the edits of a switch out of `edits`, and returns how they leave it.
+pub fn take_switch(edits: &mut Edits, name: &str) -> Result<Option<bool>> {
+    let is_removed = edits.remove(&format!("-{name}")).is_some();
+    let value = edits.remove(&format!("+{name}")).or(edits.remove(name));
+    let wrong = |value| invalid(format!("the attribute {name} cannot be {value:?}: use true, false"));
+    let value = value.map(|value| value.parse().map_err(|_| wrong(value))).transpose()?;
+    Ok(value.or(is_removed.then_some(false)))
+}
+
 /// The labels that `edits` set or remove.
 pub fn labels(edits: Edits) -> Result<Vec<(String, Option<String>)>> {
     let label = |(edit, value): (String, String)| {

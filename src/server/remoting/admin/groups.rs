@@ -86,7 +86,30 @@ async fn define(session: &Session, mut config: Config) -> Answer<()> {
 }
 
 pub async fn delete(session: &Session, request: &Command) -> Answer {
-    deleted(session.shard.delete_group(request.get("groupName")?).await)
+    let name = request.get("groupName")?;
+    // The second is 4.x's name for it.
+    let is_thorough = ["cleanOffset", "removeOffset"].iter().any(|flag| request.text(flag) == Some("true"));
+    if !is_thorough && session.shard.has_group(&name) {
+        check_idle(session, &name).await?;
+    }
+    deleted(session.shard.delete_group(name).await)
+}
+
+/// Unless told otherwise RocketMQ keeps a deleted group's offsets and retries, and here they go with it.
+async fn check_idle(session: &Session, name: &Name) -> Answer<()> {
+    let topics = session.shard.describe_group(name.clone()).await?.topics;
+    let has_members = topics.iter().any(|topic| !topic.members.is_empty())
+        || !session.office.front.directory.consumers(name).is_empty();
+    let why = match topics.iter().map(|topic| topic.retrying).sum::<u64>() {
+        0 if !has_members => return Ok(()),
+        0 => "connected members".into(),
+        retries => format!("pending retries ({retries})"),
+    };
+    let remark = format!(
+        "group {name} has {why}, and deleting it deletes its offsets and retries: add `-r true` \
+         (--removeOffset) to do so anyway"
+    );
+    Err(Refusal::new(reply::NO_PERMISSION, remark))
 }
 
 pub async fn show(session: &Session, request: &Command) -> Answer {

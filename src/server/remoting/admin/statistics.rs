@@ -21,6 +21,7 @@ const ABSENT_WAITS: [&str; 9] = [
     "ackThreadPoolQueueHeadWaitTimeMills",
     "pageCacheLockTimeMills",
     "dispatchBehindBytes",
+    // The timers that are stored but not yet scheduled. Tools add it to `timerCongestNum`.
     "timerOffsetBehind",
 ];
 
@@ -58,6 +59,7 @@ pub async fn runtime(Session { shard, .. }: &Session) -> Answer {
         ("ringmqDelayedMessages", &parked.levels.iter().map(|level| level.messages).sum::<u64>()),
         ("ringmqScheduledRetries", &parked.retries),
         ("ringmqHalfMessages", &parked.transactions),
+        ("ringmqDueRecords", &traffic.due_records),
         ("ringmqLogBytesWritten", &log.bytes),
         ("ringmqLogSyncs", &log.syncs),
     ];

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 const LISTING: Listing =
     Listing { first: "topicSeq", count: "maxTopicNum", total: "totalTopicNum", table: "topicConfigTable" };
+const ORDER_ATTRIBUTE: &str = "order";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -51,14 +52,20 @@ pub async fn update_many(session: &Session, request: &Command) -> Answer {
 }
 
 async fn define(Session { shard, .. }: &Session, config: Config) -> Answer<()> {
-    let name = unreserved(config.topic_name.parse()?)?;
+    let name = config.topic_name.parse()?;
+    if is_reserved(&name) {
+        return Err(brokers_own(&name));
+    }
     if config.perm > perm::READ | perm::WRITE | perm::INHERIT {
         return Err(invalid(format!("perm {} is not 2 (write), 4 (read) or 6 (both)", config.perm)).into());
     }
     let (writes, group) = (config.write_queue_nums, retrying_group(&name));
     let queues = shard.queue_count(&name).unwrap_or(1).max(config.read_queue_nums).max(writes);
-    let mut labels = attributes::labels(config.attributes.unwrap_or_default())?;
-    labels.push((ORDER_LABEL.into(), config.order.then(|| true.to_string())));
+    let mut edits = config.attributes.unwrap_or_default();
+    // Tools say `order=false` whenever they are not told otherwise, so only the attribute clears the mark.
+    let order = attributes::take_switch(&mut edits, ORDER_ATTRIBUTE)?.or(config.order.then_some(true));
+    let mut labels = attributes::labels(edits)?;
+    labels.extend(order.map(|order| (ORDER_LABEL.into(), order.then(|| true.to_string()))));
     // Without the label, queues that are added in another way take sends too.
     labels
         .push((WRITE_QUEUES_LABEL.into(), (writes < queues && group.is_none()).then(|| writes.to_string())));
@@ -79,14 +86,16 @@ async fn define(Session { shard, .. }: &Session, config: Config) -> Answer<()> {
 }
 
 pub async fn delete(session: &Session, request: &Command) -> Answer {
-    deleted(session.shard.delete_topic(unreserved(request.get("topic")?)?).await)
+    let name = request.get("topic")?;
+    if is_reserved(&name) || implicit(session.identity(), &session.shard).iter().any(|(own, _)| *own == name)
+    {
+        return Err(brokers_own(&name));
+    }
+    deleted(session.shard.delete_topic(name).await)
 }
 
-fn unreserved(name: Name) -> Answer<Name> {
-    if is_reserved(&name) {
-        return Err(Refusal::new(reply::NO_PERMISSION, format!("topic {name} is the broker's own")));
-    }
-    Ok(name)
+fn brokers_own(name: &Name) -> Refusal {
+    Refusal::new(reply::NO_PERMISSION, format!("topic {name} is the broker's own"))
 }
 
 /// The route of a topic that exists or is implicit.

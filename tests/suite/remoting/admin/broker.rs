@@ -84,8 +84,9 @@ fn the_figures_count_the_work_of_both_protocols() {
     assert!(by_offset.commit().unwrap());
 
     let table = runtime(&mut remote);
-    let totals = ["msgPutTotalTodayNow", "msgGetTotalTodayNow", "timerCongestNum"].map(|key| &table[key]);
-    assert_eq!(totals, ["4", "8", "1"]);
+    let totals = ["msgPutTotalTodayNow", "msgGetTotalTodayNow", "timerCongestNum", "ringmqDueRecords"]
+        .map(|key| &table[key]);
+    assert_eq!(totals, ["4", "8", "1", "0"]);
     let last_number =
         |key: &str| table[key].as_str().unwrap().rsplit(' ').next().unwrap().parse::<f64>().unwrap();
     assert!((4.0 / 630.0..=4.0 / 600.0).contains(&last_number("putTps")));

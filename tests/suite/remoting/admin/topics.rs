@@ -31,6 +31,35 @@ fn a_topic_is_given_back_as_it_was_defined_also_after_a_crash() {
 }
 
 #[test]
+fn only_the_attribute_unmarks_an_ordered_topic() {
+    let broker = Broker::start();
+    let (mut remote, plain) = (broker.remote(), define_topic("orders", 1));
+    for (request, is_ordered) in [
+        (with(plain.clone(), "order", true), true),
+        (with(plain.clone(), "perm", 4), true),
+        (plain.clone().with("attributes", "+order=false"), false),
+        (plain.clone(), false),
+        (plain.clone().with("attributes", "+order=true"), true),
+        (plain.with("attributes", "-order"), false),
+    ] {
+        remote.ok(request);
+        let config = remote.view(about(GET_TOPIC_CONFIG, "orders"));
+        assert_eq!((&config["order"], &config["attributes"]), (&json!(is_ordered), &json!({})));
+    }
+}
+
+#[test]
+fn the_brokers_own_topics_are_not_deleted() {
+    let broker = Broker::start();
+    let mut remote = broker.remote();
+    for topic in ["RMQ_SYS_TRACE_TOPIC", "DefaultCluster", "broker-a", "DefaultCluster_REPLY_TOPIC"] {
+        remote.ok(with(send("kept", &[]), "b", topic));
+        remote.refuses(about(DELETE_TOPIC_IN_BROKER, topic), reply::NO_PERMISSION, topic);
+        assert_eq!(broker.bodies(topic), ["kept"]);
+    }
+}
+
+#[test]
 fn fewer_queues_stop_writes_to_the_rest_and_hide_none() {
     let broker = Broker::start();
     let (mut remote, mut namesrv) = (broker.remote(), Remote::open(&broker.namesrv_addr()));
@@ -70,6 +99,7 @@ fn a_definition_that_is_wrong_in_any_part_makes_nothing() {
         ("perm", "8", "perm 8"),
         ("attributes", "message.type=FIFO", "neither"),
         ("attributes", "+message.type=SORTED", "message.type"),
+        ("attributes", "+order=no", "order"),
         ("attributes", &format!("+note={}", "x".repeat(70_000)), "bytes of labels"),
     ] {
         remote.refuses(with(good.clone(), field, value), reply::SYSTEM_ERROR, cause);
