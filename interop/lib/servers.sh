@@ -37,8 +37,10 @@ start_ringmq() { # NAME FLAG...
 }
 
 start_rocketmq_namesrv() {
+  echo orderMessageEnable=true >"$INTEROP_DIR/namesrv.conf"
   start namesrv 'boot success' jvm namesrv -cp "$(jars server)" \
-    -Drmq.logback.configurationFile=rmq.namesrv.logback.xml org.apache.rocketmq.namesrv.NamesrvStartup
+    -Drmq.logback.configurationFile=rmq.namesrv.logback.xml org.apache.rocketmq.namesrv.NamesrvStartup \
+    -c "$INTEROP_DIR/namesrv.conf"
 }
 
 start_rocketmq_broker() { # KEY=VALUE...

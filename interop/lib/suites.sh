@@ -20,8 +20,9 @@ prepare() { # SUITE
 }
 
 client_jvm() { # PROFILE CLASS ARGUMENT...
-  # The kernel shares time by thread, so the clients' hundreds would starve the servers' few.
-  local niceness=10
+  # The kernel shares time by thread, so the clients' hundreds would starve ringmq's few.
+  local niceness=0
+  [[ $INTEROP_BROKER != ringmq ]] || niceness=10
   jvm client -cp "$(classes_entry "$1"):$(jars junit):$(jars "$1")" "@$PWD/interop/java/client.options" "${@:2}"
 }
 

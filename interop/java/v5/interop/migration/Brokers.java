@@ -6,6 +6,7 @@ import static interop.support.Mqadmin.mqadmin;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 
 import interop.base.Target;
+import interop.support.Mqadmin;
 import interop.support.Program;
 import interop.support.Report;
 import java.io.IOException;
@@ -28,6 +29,12 @@ final class Brokers {
 
     static void setTopic(String broker, String topic, int permission) {
         mqadmin("updateTopic -b %s -t %s -r 4 -w 4 -p %d", broker, topic, permission).has("success");
+    }
+
+    static void setOrderedTopic(String broker, String topic, int permission) {
+        // The first time, it also prints a stack trace for the list of brokers that it did not find.
+        Mqadmin.attempt("updateTopic -b %s -t %s -r 4 -w 4 -p %d -o true", broker, topic, permission)
+            .has("create topic to %s success", broker);
     }
 
     static void setBroker(String broker, int permission) {

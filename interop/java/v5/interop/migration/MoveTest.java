@@ -63,15 +63,19 @@ final class MoveTest extends Scenario {
     void orderedTopicIsPausedDrainedAndSwitched() throws Exception {
         var topic = topic(4);
         var group = group();
+        Brokers.setOrderedTopic(Brokers.OLD, topic, Brokers.READ_WRITE);
         var steps = numbered("step", 20);
         var keys = List.of("a", "b", "c", "d", "e");
         var inbox = listenInOrder(pushConsumer(group, topic, "*"), new Inbox());
         sendInOrder(topic, keys, steps.subList(0, 10), Target.BROKER);
 
         // The producer is paused from here.
-        Brokers.setTopic(Brokers.OLD, topic, Brokers.READ_ONLY);
+        Brokers.setOrderedTopic(Brokers.OLD, topic, Brokers.READ_ONLY);
         Brokers.awaitDrained(Target.BROKER, topic, group);
-        Brokers.setTopic(Brokers.NEW, topic, Brokers.READ_WRITE);
+        Brokers.setOrderedTopic(Brokers.NEW, topic, Brokers.READ_WRITE);
+        // RocketMQ's name server now lists both brokers for the topic's keys, whatever their permissions.
+        Brokers.awaitWritable(producer(), topic, Target.BROKER, Brokers.NEW_NAME);
+        mqadmin("updateOrderConf -m put -t %s -v %s:4", topic, Brokers.NEW_NAME);
         Brokers.awaitWritable(producer(), topic, Brokers.NEW_NAME);
         sendInOrder(topic, keys, steps.subList(10, 20), Brokers.NEW_NAME);
 
