@@ -107,6 +107,14 @@ impl BatchBuilder {
         self.bytes.reserve(bytes);
     }
 
+    /// As [`Self::reserve`], but if it needs another buffer, that has at least `buffer_bytes`.
+    #[inline]
+    pub fn reserve_in(&mut self, bytes: usize, buffer_bytes: usize) {
+        if self.bytes.capacity() - self.bytes.len() < bytes {
+            self.bytes.reserve(bytes.max(buffer_bytes));
+        }
+    }
+
     /// Adds a message, unless it breaks a limit.
     #[inline]
     pub fn push(&mut self, message: &Message, id: MessageId, born_at: Timestamp) -> Result<()> {

@@ -16,6 +16,7 @@ use std::{convert::Infallible, io, net::Shutdown, rc::Rc, time::Duration};
 /// How long a stopping broker waits for a connection to take its replies.
 const DRAIN_MAX: Duration = Duration::from_secs(10);
 const LINGER_MAX: Duration = Duration::from_millis(250);
+const EARLY_WRITE_BYTES: usize = 64 << 10;
 
 /// One connection's requests.
 pub trait Protocol {
@@ -109,6 +110,10 @@ async fn read_requests<P: Protocol>(
         };
         if let Some(rest) = session.handle(&frame).map_err(Ended::Refused)? {
             rest.await;
+        }
+        // The client can work on these while the next are made, and they go out before they leave the cache.
+        if replies.unsent_bytes() >= EARLY_WRITE_BYTES {
+            futures_lite::future::yield_now().await;
         }
     }
 }

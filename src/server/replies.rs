@@ -88,8 +88,13 @@ impl Replies {
         Some(result)
     }
 
+    #[inline]
+    pub fn unsent_bytes(&self) -> usize {
+        self.unsent.borrow().as_ref().map_or(0, |unsent| unsent.bytes.len())
+    }
+
     fn is_flushed(&self) -> bool {
-        self.unsent.borrow().as_ref().is_none_or(|unsent| unsent.bytes.is_empty())
+        self.unsent_bytes() == 0
     }
 
     /// Waits until every reply that is owed has been written.

@@ -2,6 +2,7 @@
 
 mod apply;
 mod calls;
+mod catch_up;
 mod chores;
 mod held;
 mod moves;
@@ -83,6 +84,7 @@ pub struct Shard {
     /// The segment that the queues' recent entries are in.
     segment: Cell<Segment>,
     catch_up: TaskQueueHandle,
+    behind: RefCell<catch_up::CatchUp>,
     disk_reads: Rc<Credit>,
 
     /// For sends that await their commit. A protocol reads no more from a socket while it is used up.
@@ -128,6 +130,7 @@ impl Shard {
             archive: Archive::new(common.disk.clone(), sizes.index_pages).into(),
             segment: Segment { base: 0, size: 0 }.into(),
             catch_up: glommio::executor().create_task_queue(shares, Latency::NotImportant, "catch-up"),
+            behind: catch_up::CatchUp::new(sizes.read_ahead).into(),
             disk_reads: Credit::new(sizes.disk_reads),
             admission: Credit::new(sizes.admission),
             assembly: Credit::new(sizes.assembly),

@@ -8,21 +8,24 @@ use crate::store::log::{Loaded, Segment};
 use crate::store::{Damage, StoreError, record::Spot};
 use std::rc::Rc;
 
-/// What one read from disk may hold while it runs: its spans as read, and as copied.
+/// What one read from disk may hold while it runs: its spans.
 const DISK_READ_BYTES: usize = 4 << 20;
 
 impl Shard {
-    /// Reads from the tail cache, which takes no new memory. `None` means that the messages need [`Self::read`].
+    /// Reads from the tail cache or from what was read ahead, which takes no new memory. `None` means that the messages need [`Self::read`].
     pub(in crate::engine) fn read_cached(&self, queue: QueueId, read: &Read) -> Result<Option<Fetched>> {
-        let state = self.state.borrow();
+        let (state, behind) = (self.state.borrow(), self.behind.borrow());
         let entries = match state.find(queue, Target::Offset(read.offsets.start)) {
             _ if read.messages_max == 0 => &[],
             Place::Recent(entries) => read.looks_at(entries),
-            Place::Archived(_) => return Ok(None),
+            Place::Archived(_) => match behind.entries(queue, read.offsets.start) {
+                Some(entries) => read.looks_at(entries),
+                None => return Ok(None),
+            },
         };
         let mut spots = read.spots(entries).peekable();
         let is_wanted = spots.peek().is_some();
-        let records = Vec::from_iter(spots.map_while(|spot| self.log.read_tail(spot)));
+        let records = Vec::from_iter(spots.map_while(|spot| self.log.read_kept(spot)));
         if is_wanted && records.is_empty() {
             Ok(None)
         } else {
@@ -35,7 +38,9 @@ impl Shard {
         let shard = self.clone();
         let work = async move {
             let _memory = shard.disk_reads.acquire(DISK_READ_BYTES).await;
-            let ahead = shard.locate(queue, Target::Offset(read.offsets.start), read.ahead()).await?;
+            let extent = read.ahead(shard.behind.borrow().read_ahead_bytes());
+            let ahead = shard.locate(queue, Target::Offset(read.offsets.start), extent).await?;
+            shard.behind.borrow_mut().note(queue, &ahead);
             let (entries, spots) = (read.looks_at(&ahead), Vec::from_iter(read.spots(&ahead)));
             let records = match (spots.first(), read.spots(entries).count()) {
                 (Some(first), wanted @ 1..) => {

@@ -5,10 +5,8 @@ use crate::store::index::{Entry, Extent};
 use crate::store::record::Spot;
 use std::ops::Range;
 
-/// A catch-up reader that asks for little still causes reads of this much of its queue.
-const READ_AHEAD_BYTES: u64 = 512 << 10;
 /// A filtered read looks through at least this much, however little it may return.
-const SCAN: Extent = Extent { end_offset: 1024, bytes: 256 << 10 };
+const SCAN: Extent = Extent { end_offset: 1024, bytes: 256 << 10, bytes_min: 0 };
 /// How much further a filter by tag looks in the index, where passing a record costs nearly nothing.
 const INDEX_SCAN_FACTOR: u64 = 8;
 const SCAN_ENTRIES_MAX: usize = 16_384;
@@ -39,10 +37,14 @@ impl Read {
         self.filter.selects(message) && self.failed_by.as_ref().is_none_or(failed_by)
     }
 
-    /// How much of the index to look up.
-    pub(super) fn ahead(&self) -> Extent {
+    /// How much of the queue to look up and read, if a reader that asks for little is still to get `ahead_bytes`.
+    pub(super) fn ahead(&self, ahead_bytes: u64) -> Extent {
+        if self.takes_all() {
+            let end_offset = self.offsets.start.saturating_add(self.messages_max.into());
+            return Extent { end_offset, bytes: self.bytes_max.into(), bytes_min: ahead_bytes };
+        }
         let factor = if self.filter.may_select(0) { 1 } else { INDEX_SCAN_FACTOR };
-        Extent { end_offset: u64::MAX, bytes: factor * READ_AHEAD_BYTES.max(self.bytes_max.into()) }
+        Extent { bytes_min: factor * ahead_bytes.max(SCAN.bytes), ..Extent::ONE_RECORD }
     }
 
     /// The leading part of `entries` that one read goes through.

@@ -8,6 +8,9 @@ use std::net::SocketAddr;
 /// Leaves room for what the broker adds to a retry or a popped message.
 pub const PROPERTY_BYTES_MAX: usize = 32_000;
 
+/// Small sends are made one after another in buffers of this size, which costs less than one for each.
+const BUFFER_BYTES: usize = 256 << 10;
+
 /// What a send's header says of all of its messages.
 #[derive(Clone, Copy)]
 pub struct Envelope {
@@ -51,34 +54,43 @@ pub fn id_of(unique_key: &str) -> (MessageId, bool) {
 }
 
 impl Envelope {
-    /// A send of one message.
+    /// A send of one message, made in the empty `builder`.
     #[inline]
     pub fn single<'a>(
         self,
+        builder: &mut BatchBuilder,
         entry: BatchEntry<'a>,
         now: impl Fn() -> Timestamp,
     ) -> Result<(Batch, Orders<'a>)> {
-        let mut batch = BatchBuilder::default();
-        batch.reserve(entry.body.len() + 2 * entry.properties.len() + 64);
-        let orders = self.add(entry, now, &mut batch)?;
-        Ok((batch.finish(), orders))
+        builder.reserve_in(entry.body.len() + 2 * entry.properties.len() + 128, BUFFER_BYTES);
+        let orders = self.add(entry, now, builder)?;
+        Ok((builder.finish(), orders))
     }
 
-    /// The messages in the body of a batch send.
-    pub fn batch(self, mut body: &[u8], now: impl Fn() -> Timestamp) -> Result<Batch> {
-        let mut batch = BatchBuilder::default();
-        batch.reserve(body.len() + body.len() / 8);
-        while !body.is_empty() {
-            let orders = self.add(BatchEntry::read(&mut body)?, &now, &mut batch)?;
-            if orders.is_timer() || orders.is_transactional || orders.level.is_some_and(|level| level != "0")
-            {
-                return Err(Error::new(
-                    ErrorCode::Invalid,
-                    "a delayed or transactional message cannot be in a batch",
-                ));
+    /// The messages in the body of a batch send, made in the empty `builder`.
+    pub fn batch(
+        self,
+        builder: &mut BatchBuilder,
+        mut body: &[u8],
+        now: impl Fn() -> Timestamp,
+    ) -> Result<Batch> {
+        builder.reserve_in(body.len() + body.len() / 8, BUFFER_BYTES);
+        let mut add_all = || {
+            while !body.is_empty() {
+                let orders = self.add(BatchEntry::read(&mut body)?, &now, builder)?;
+                if orders.is_timer()
+                    || orders.is_transactional
+                    || orders.level.is_some_and(|level| level != "0")
+                {
+                    return Err(Error::new(
+                        ErrorCode::Invalid,
+                        "a delayed or transactional message cannot be in a batch",
+                    ));
+                }
             }
-        }
-        Ok(batch.finish())
+            Ok(())
+        };
+        add_all().and(Ok(builder.finish()))
     }
 
     #[inline]

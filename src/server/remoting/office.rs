@@ -3,7 +3,7 @@
 use super::directory::{Address, Directory, Mail};
 use super::{Session, topics};
 use crate::engine::{Shard, Signal};
-use crate::model::Name;
+use crate::model::{BatchBuilder, Name};
 use crate::namesrv::Registrar;
 use futures_channel::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use futures_lite::{StreamExt, future};
@@ -52,6 +52,8 @@ impl Front {
 pub struct Office {
     pub(super) shard: Rc<Shard>,
     pub(super) front: Arc<Front>,
+    /// Where sends are translated. It is empty between them.
+    pub(super) batches: RefCell<BatchBuilder>,
     sessions: RefCell<foldhash::HashMap<u64, Rc<Session>>>,
     has_grown: Signal,
     mailbox: UnboundedSender<(u64, Mail)>,
@@ -62,7 +64,8 @@ impl Office {
     pub fn open(shard: Rc<Shard>, front: Arc<Front>) -> (Rc<Self>, impl Future<Output = ()>) {
         let ((mailbox, mail), sessions, has_grown) =
             (mpsc::unbounded(), Default::default(), Signal::default());
-        let office = Rc::new(Self { shard, front, sessions, has_grown, mailbox });
+        let office =
+            Rc::new(Self { shard, front, batches: RefCell::default(), sessions, has_grown, mailbox });
         (office.clone(), async move { future::or(office.deliver(mail), office.tend()).await })
     }
 

@@ -8,7 +8,6 @@ use super::send_header::*;
 use crate::wire::remoting::codes::{reply, request};
 use crate::wire::remoting::{Command, properties};
 use futures_lite::FutureExt;
-use smol_str::SmolStr;
 
 impl Session {
     /// The reply is not stored: nobody else could use it.
@@ -51,12 +50,9 @@ impl Session {
             .map(|client| client.address.call(push.clone()).boxed_local());
         let calls = Some(Vec::from_iter(calls)).filter(|calls| !calls.is_empty()).ok_or_else(gone)?;
         match futures_util::future::select_ok(calls).await?.0 {
-            Command { code: reply::SUCCESS, .. } => Ok(acknowledgement(
-                self.identity(),
-                [0],
-                (header.count(QUEUE)?.unwrap_or(0), 0),
-                SmolStr::default(),
-            )),
+            Command { code: reply::SUCCESS, .. } => {
+                Ok(acknowledgement(self.identity(), [0], (header.count(QUEUE)?.unwrap_or(0), 0), ""))
+            }
             Command { remark, .. } => {
                 Err(Refusal::new(reply::SYSTEM_ERROR, format!("the producer refused the reply: {remark}")))
             }

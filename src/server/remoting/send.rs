@@ -14,7 +14,6 @@ use crate::model::{
 use crate::wire::remoting::codes::reply;
 use crate::wire::remoting::{BatchEntry, Command, OffsetId, properties};
 use futures_lite::future::{BoxedLocal, FutureExt};
-use smol_str::{SmolStr, ToSmolStr};
 use std::fmt::Write;
 use std::rc::Rc;
 
@@ -26,7 +25,7 @@ struct Prepared {
     queue: u32,
     when: When,
     batch: Batch,
-    unique_key: SmolStr,
+    unique_key: String,
     /// For a timer.
     due: Option<Timestamp>,
 }
@@ -88,9 +87,11 @@ impl Session {
                 header.count(DEFAULT_QUEUES)?.unwrap_or(u32::MAX).clamp(1, self.shard.default_queues());
             self.shard.create_topic(topic.clone(), queues, true).await.map_err(Refusal::of_send)?;
         }
-        let (_, orders) = self
-            .envelope(header)?
-            .single(BatchEntry { body: &[], ..header.entry()? }, || self.shard.time())?;
+        let (_, orders) = self.envelope(header)?.single(
+            &mut self.office.batches.borrow_mut(),
+            BatchEntry { body: &[], ..header.entry()? },
+            || self.shard.time(),
+        )?;
         if orders.is_transactional {
             self.shard.configure_group(producers(header, &orders)?, true, Vec::new()).await?;
         }
@@ -110,7 +111,7 @@ impl Session {
             (self.shard.queue_count(topic)?, self.envelope(header)?, || self.shard.time());
         let queue = header.count(QUEUE)?.unwrap_or_else(|| fastrand::u32(..queues));
         if header.is_batch() {
-            let batch = envelope.batch(&header.0.body, now)?;
+            let batch = envelope.batch(&mut self.office.batches.borrow_mut(), &header.0.body, now)?;
             if batch.count() as usize > BATCH_MESSAGES_MAX {
                 return Err(Error::over_limit(
                     "messages in a batch",
@@ -122,7 +123,7 @@ impl Session {
                 properties::get(header.text(PROPERTIES), properties::UNIQ_KEY).unwrap_or_default().into();
             return Ok(Prepared { queue, when: When::Now, batch, unique_key, due: None });
         }
-        let (batch, orders) = envelope.single(header.entry()?, now)?;
+        let (batch, orders) = envelope.single(&mut self.office.batches.borrow_mut(), header.entry()?, now)?;
         orders.reply_to.into_iter().for_each(|id| self.note_id(id, header.0));
         let (level, mut due) = (orders.delay_level()?, None);
         let when = match level {
@@ -147,11 +148,11 @@ impl Session {
             }
             None => When::Now,
         };
-        let made = || batch.iter().next().map(|message| message.id.to_smolstr()).unwrap_or_default();
+        let made = || batch.iter().next().map(|message| message.id.to_string()).unwrap_or_default();
         Ok(Prepared {
             queue,
             when,
-            unique_key: orders.unique_key.map_or_else(made, SmolStr::new),
+            unique_key: orders.unique_key.map_or_else(made, String::from),
             batch,
             due,
         })
@@ -172,8 +173,8 @@ impl Session {
                 }
                 Placed::Duplicate => (0, None),
             };
-            let mut reply = acknowledgement(identity, stored.positions(), (queue, offset), unique_key);
-            reply.fields.extend(handle.map(|handle| ("recallHandle".into(), handle.into())));
+            let mut reply = acknowledgement(identity, stored.positions(), (queue, offset), &unique_key);
+            handle.iter().for_each(|handle| reply.fields.push("recallHandle", handle));
             reply
         };
         let done = move |stored: Result<Stored>| answer(stored.map(acknowledge).map_err(Refusal::of_send));
@@ -190,19 +191,20 @@ pub fn acknowledgement(
     identity: &Identity,
     positions: impl IntoIterator<Item = u64>,
     (queue, offset): (u32, u64),
-    unique_key: SmolStr,
+    unique_key: &str,
 ) -> Command {
-    let mut ids = String::with_capacity(64);
-    positions.into_iter().for_each(|position| _ = write!(ids, "{},", OffsetId(identity.host, position)));
-    let fields = [
-        ("msgId", ids.trim_end_matches(',').into()),
-        ("queueId", queue.to_smolstr()),
-        ("queueOffset", offset.to_smolstr()),
-        ("transactionId", unique_key),
-        (properties::MSG_REGION, SmolStr::new_static(REGION)),
-        (properties::TRACE_ON, SmolStr::new_static("true")),
-    ];
     let mut reply = success();
-    reply.fields = fields.map(|(name, value)| (SmolStr::new_static(name), value)).into();
+    reply.fields.push_with("msgId", |ids| {
+        for position in positions {
+            _ = write!(ids, "{}", OffsetId(identity.host, position));
+            ids.push(',');
+        }
+        ids.truncate(ids.trim_end_matches(',').len());
+    });
+    reply.fields.push("queueId", itoa::Buffer::new().format(queue));
+    reply.fields.push("queueOffset", itoa::Buffer::new().format(offset));
+    reply.fields.push("transactionId", unique_key);
+    reply.fields.push(properties::MSG_REGION, REGION);
+    reply.fields.push(properties::TRACE_ON, "true");
     reply
 }

@@ -17,8 +17,9 @@ impl Session {
             return Err(Refusal::new(reply::MESSAGE_ILLEGAL, "a retry topic takes no batch"));
         }
         let envelope = Envelope { property_bytes_max: properties::BYTES_MAX, ..self.envelope(header)? };
-        let (copy, orders) =
-            envelope.single(header.entry()?, || self.shard.time()).map_err(Refusal::of_send)?;
+        let (copy, orders) = envelope
+            .single(&mut self.office.batches.borrow_mut(), header.entry()?, || self.shard.time())
+            .map_err(Refusal::of_send)?;
         let topic = self.retried_topic(group, orders.retry_topic)?;
         let asked = SendBack {
             is_final: false,
@@ -30,12 +31,7 @@ impl Session {
             .send_copy_back((group, &topic), copy, header.count(RECONSUME_TIMES)?.unwrap_or(0), asked)
             .await?;
         let queue = header.count(QUEUE)?.unwrap_or(0);
-        Ok(acknowledgement(
-            self.identity(),
-            [position],
-            (queue, 0),
-            orders.unique_key.unwrap_or_default().into(),
-        ))
+        Ok(acknowledgement(self.identity(), [position], (queue, 0), orders.unique_key.unwrap_or_default()))
     }
 
     /// The topic that a copy is a retry of. An orderly consumer `names` it without its namespace.

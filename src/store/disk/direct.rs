@@ -177,7 +177,7 @@ impl File for DirectFile {
 
     async fn read(&self, offset: u64, length: usize) -> Result<Bytes> {
         let read = self.file.read_at_aligned(offset, length).await.map_err(failed("read", &self.path))?;
-        Ok(Bytes::copy_from_slice(&read))
+        Ok(super::lent::share(read))
     }
 
     async fn write(&self, offset: u64, blocks: Blocks) -> Result<Bytes> {

@@ -5,6 +5,7 @@
 
 mod blocks;
 mod direct;
+mod lent;
 mod simulated;
 
 pub use blocks::{BLOCK_BYTES, Blocks, round_up};

@@ -60,15 +60,18 @@ impl Target {
 pub struct Extent {
     pub end_offset: u64,
     pub bytes: u64,
+    /// It goes on to this size all the same.
+    pub bytes_min: u64,
 }
 
 impl Extent {
-    pub const ONE_RECORD: Self = Self { end_offset: 0, bytes: 0 };
+    pub const ONE_RECORD: Self = Self { end_offset: 0, bytes: 0, bytes_min: 0 };
 
     /// Counts `entry` in, and tells whether another is wanted after it.
     pub fn take(&mut self, entry: &Entry) -> bool {
         self.bytes = self.bytes.saturating_sub(entry.size.into());
-        self.bytes > 0 && entry.end_offset() < self.end_offset
+        self.bytes_min = self.bytes_min.saturating_sub(entry.size.into());
+        self.bytes_min > 0 || (self.bytes > 0 && entry.end_offset() < self.end_offset)
     }
 
     /// The leading part of `entries` that it covers.

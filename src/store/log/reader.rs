@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use hashlink::LruCache;
 use std::collections::{BTreeMap, VecDeque};
-use std::{cell::RefCell, ops::Range, rc::Rc, sync::Arc};
+use std::{cell::Cell, cell::RefCell, ops::Range, rc::Rc, sync::Arc};
 
 /// Reading over a gap this small costs less than a second read.
 const GAP_BYTES_MAX: u64 = 32 << 10;
@@ -31,7 +31,8 @@ pub struct LogReader {
 }
 
 struct Spans {
-    by_position: BTreeMap<u64, Bytes>,
+    /// Each with the position of its record that last passed its checksum: a reader may take one in several parts.
+    by_position: BTreeMap<u64, (Bytes, Cell<Option<u64>>)>,
     oldest_first: VecDeque<u64>,
     room: isize,
 }
@@ -55,9 +56,14 @@ impl LogReader {
         while tail.pop_front_if(|records| records.position < position).is_some() {}
     }
 
-    /// The record at `spot`, if it is in the tail cache.
+    /// The record at `spot`, if it is in memory and sound.
     #[inline]
-    pub fn read_tail(&self, spot: Spot) -> Option<Loaded> {
+    pub fn read_kept(&self, spot: Spot) -> Option<Loaded> {
+        self.read_tail(spot).or_else(|| self.spans.borrow().read(spot))
+    }
+
+    #[inline]
+    fn read_tail(&self, spot: Spot) -> Option<Loaded> {
         let tail = self.tail.borrow();
         let records =
             tail.get(tail.partition_point(|records| records.position <= spot.position).checked_sub(1)?)?;
@@ -71,17 +77,14 @@ impl LogReader {
         let spots = &spots[..spots.partition_point(|spot| spot.position < segment.end())];
         let (mut records, mut loaded) = (Vec::with_capacity(wanted), Vec::new());
         for (at, &spot) in spots.iter().enumerate().take(wanted) {
-            if let Some(record) = self.read_tail(spot) {
+            if let Some(record) = self.read_kept(spot) {
                 records.push(record);
                 continue;
             }
-            let mut span = self.spans.borrow().find(spot);
-            if span.is_none() && loaded.is_empty() {
+            if loaded.is_empty() {
                 loaded = self.load(segment, &spots[at..]).await?;
             }
-            span = span.or_else(|| {
-                loaded.iter().find(|(start, bytes)| within(bytes, *start, spot).is_some()).cloned()
-            });
+            let span = loaded.iter().find(|(start, bytes)| within(bytes, *start, spot).is_some()).cloned();
             let record = span.ok_or(Damage::Shortened).and_then(|(start, bytes)| {
                 let record = Record::parse(within(&bytes, start, spot).ok_or(Damage::Shortened)?)?;
                 record.verify().map(|()| Loaded::new(&bytes, record))
@@ -210,24 +213,28 @@ impl Loaded {
 }
 
 impl Spans {
-    fn find(&self, spot: Spot) -> Option<(u64, Bytes)> {
+    fn read(&self, spot: Spot) -> Option<Loaded> {
         // Spans overlap, so the nearest may end too early where one before it does not.
-        let mut nearest = self.by_position.range(..=spot.position).rev().take(4);
-        nearest
-            .find(|(start, bytes)| within(bytes, **start, spot).is_some())
-            .map(|(start, bytes)| (*start, bytes.clone()))
+        self.by_position.range(..=spot.position).rev().take(4).find_map(|(start, (bytes, verified))| {
+            let record = Record::parse(within(bytes, *start, spot)?).ok()?;
+            if verified.get() != Some(spot.position) {
+                record.verify().ok()?;
+                verified.set(Some(spot.position));
+            }
+            Some(Loaded::new(bytes, record))
+        })
     }
 
     fn insert(&mut self, start: u64, bytes: Bytes) {
         self.room -= bytes.len() as isize;
-        match self.by_position.insert(start, bytes) {
-            Some(replaced) => self.room += replaced.len() as isize,
+        match self.by_position.insert(start, (bytes, None.into())) {
+            Some((replaced, _)) => self.room += replaced.len() as isize,
             None => self.oldest_first.push_back(start),
         }
         while self.room < 0
             && let Some(oldest) = self.oldest_first.pop_front()
         {
-            self.room += self.by_position.remove(&oldest).map_or(0, |bytes| bytes.len() as isize);
+            self.room += self.by_position.remove(&oldest).map_or(0, |(bytes, _)| bytes.len() as isize);
         }
     }
 }

@@ -1,11 +1,11 @@
 //! One request or reply, and the frame around it.
 
-use super::{cursor::Cursor, header};
+use super::{Fields, cursor::Cursor, header};
 use crate::model::codec::{Malformed, Sink};
 use crate::model::{Error, ErrorCode, Result};
 use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
-use smol_str::{SmolStr, ToSmolStr};
+use smol_str::SmolStr;
 use std::{fmt::Display, str::FromStr};
 
 /// The largest frame that RocketMQ's clients and servers take.
@@ -35,7 +35,7 @@ pub struct Command {
     /// For people. Empty if there is none.
     pub remark: String,
     /// The header's `extFields`.
-    pub fields: Vec<(SmolStr, SmolStr)>,
+    pub fields: Fields,
     /// What follows the header.
     pub body: Bytes,
 }
@@ -72,8 +72,8 @@ impl Command {
     /// Adds a field.
     #[must_use]
     #[inline]
-    pub fn with(mut self, name: &'static str, value: impl Display) -> Self {
-        self.fields.push((SmolStr::new_static(name), value.to_smolstr()));
+    pub fn with(mut self, name: &str, value: impl Display) -> Self {
+        self.fields.push_shown(name, value);
         self
     }
 
@@ -111,8 +111,7 @@ impl Command {
     /// A field's text, unless it is absent or empty.
     #[inline]
     pub fn text(&self, name: &str) -> Option<&str> {
-        let (_, value) = self.fields.iter().find(|(own, _)| own == name)?;
-        Some(value.as_str()).filter(|value| !value.is_empty())
+        self.fields.get(name).filter(|value| !value.is_empty())
     }
 
     /// A field's value, if it has one.
@@ -141,12 +140,12 @@ impl Command {
         let mut input = Cursor(frame);
         let [.., kind] = input.array::<5>()?;
         let header = input.bytes::<3>()?;
-        let mut command = match kind {
-            JSON_HEADER => header::read_json(header)?,
-            BINARY_HEADER => header::read_binary(header)?,
+        let mut command = Self { body: frame.slice_ref(input.0), ..Self::default() };
+        match kind {
+            JSON_HEADER => header::read_json(header, &mut command)?,
+            BINARY_HEADER => header::read_binary(header, &mut command)?,
             tag => return Err(Malformed::UnknownTag { of: "header type", tag }.into()),
-        };
-        command.body = frame.slice_ref(input.0);
+        }
         Ok(command)
     }
 

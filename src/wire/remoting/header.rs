@@ -1,10 +1,11 @@
 //! A command's header, as JSON and in binary.
 
-use super::{Command, cursor::Cursor};
+use super::{Command, Fields, cursor::Cursor};
 use crate::model::codec::Malformed;
 use crate::model::{Error, ErrorCode, Result};
-use serde::{Deserialize, Deserializer, de};
-use smol_str::{SmolStr, ToSmolStr};
+use serde::de::{self, DeserializeSeed, IgnoredAny};
+use serde::{Deserialize, Deserializer};
+use smol_str::SmolStr;
 use std::fmt;
 
 /// Far more than any request has. Each takes more memory than bytes.
@@ -16,139 +17,191 @@ const LANGUAGES: [&str; 14] = [
 ];
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct JsonHeader {
-    code: i32,
-    language: Option<Loose>,
-    #[serde(default)]
-    version: i32,
-    #[serde(default)]
-    opaque: i32,
-    #[serde(default)]
-    flag: i32,
-    remark: Option<String>,
-    ext_fields: Option<Fields>,
+#[serde(field_identifier, rename_all = "camelCase")]
+enum Key {
+    Code,
+    Language,
+    Version,
+    Opaque,
+    Flag,
+    Remark,
+    ExtFields,
+    #[serde(other)]
+    Other,
 }
 
-struct Fields(Vec<(SmolStr, SmolStr)>);
-
-/// Text, for which the C++ client may write a bare number.
-struct Loose(SmolStr);
+/// These read into a command where it lies: one is too large to be passed from visitor to visitor for each send.
+struct IntoCommand<'a>(&'a mut Command);
+struct IntoFields<'a>(&'a mut Fields);
+/// Takes text, for which the C++ client may write a bare number.
+struct Loose<F>(F);
 
 #[inline]
-pub fn read_json(bytes: &[u8]) -> Result<Command> {
-    let JsonHeader { code, language, version, opaque, flag, remark, ext_fields } =
-        serde_json::from_str(str::from_utf8(bytes).map_err(|_| Malformed::NotUtf8)?)
-            .map_err(|cause| Error::new(ErrorCode::Malformed, format!("a header is wrong: {cause}")))?;
-    let (language, fields) = (language.map(|it| it.0), ext_fields.map(|it| it.0));
-    let (language, remark, fields) =
-        (language.unwrap_or_default(), remark.unwrap_or_default(), fields.unwrap_or_default());
-    Ok(Command { code, language, version, opaque, flag, remark, fields, ..Command::default() })
+pub fn read_json(bytes: &[u8], command: &mut Command) -> Result<()> {
+    let mut input =
+        serde_json::Deserializer::from_str(str::from_utf8(bytes).map_err(|_| Malformed::NotUtf8)?);
+    let read = input.deserialize_map(IntoCommand(command)).and_then(|()| input.end());
+    read.map_err(|cause| Error::new(ErrorCode::Malformed, format!("a header is wrong: {cause}")))
 }
 
 #[inline]
-pub fn read_binary(bytes: &[u8]) -> Result<Command> {
+pub fn read_binary(bytes: &[u8], command: &mut Command) -> Result<()> {
     let mut input = Cursor(bytes);
-    let (code, [language], version) = (input.u16()?.into(), input.array()?, input.u16()?.into());
-    let language = SmolStr::new_static(LANGUAGES.get(usize::from(language)).unwrap_or(&"OTHER"));
-    let (opaque, flag, remark) = (input.u32()? as i32, input.u32()? as i32, input.text::<4>()?.into());
-    let (mut pairs, mut fields) = (Cursor(input.bytes::<4>()?), Vec::with_capacity(16));
+    let (code, [language], version) = (input.u16()?, input.array()?, input.u16()?);
+    (command.code, command.version) = (code.into(), version.into());
+    command.language = SmolStr::new_static(LANGUAGES.get(usize::from(language)).unwrap_or(&"OTHER"));
+    (command.opaque, command.flag, command.remark) =
+        (input.u32()? as i32, input.u32()? as i32, input.text::<4>()?.into());
+    let mut pairs = Cursor(input.bytes::<4>()?);
     while !pairs.0.is_empty() {
-        fields.push((pairs.text::<2>()?.into(), pairs.text::<4>()?.into()));
-        check_count(&fields)?;
+        command.fields.push(pairs.text::<2>()?, pairs.text::<4>()?);
+        check_count(&command.fields)?;
     }
-    Ok(Command { code, language, version, opaque, flag, remark, fields, ..Command::default() })
+    Ok(())
 }
 
-fn check_count<T>(fields: &[T]) -> Result<()> {
-    if fields.len() > FIELDS_MAX {
-        Err(Error::over_limit("fields in a header", fields.len(), FIELDS_MAX))
-    } else {
-        Ok(())
+#[inline]
+fn check_count(fields: &Fields) -> Result<()> {
+    match fields.count() {
+        ..=FIELDS_MAX => Ok(()),
+        count => Err(Error::over_limit("fields in a header", count, FIELDS_MAX)),
     }
 }
 
 #[inline]
 pub fn write_json(command: &Command, out: &mut Vec<u8>) {
-    #[derive(serde::Serialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Written<'a> {
-        code: i32,
-        #[serde(serialize_with = "as_map")]
-        ext_fields: &'a [(SmolStr, SmolStr)],
-        flag: i32,
-        /// Old Java clients fail on a language that they do not know.
-        language: &'static str,
-        opaque: i32,
-        #[serde(skip_serializing_if = "str::is_empty")]
-        remark: &'a str,
-        version: i32,
+    let number = |before: &str, number: i32, out: &mut Vec<u8>| {
+        out.extend_from_slice(before.as_bytes());
+        out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
+    };
+    let escaped =
+        |text: &str, out: &mut Vec<u8>| serde_json::to_writer(out, text).expect("memory takes every write");
+    // One look at all of the fields costs less than one at each, and those of most replies are plain.
+    let is_plain = command
+        .fields
+        .text()
+        .bytes()
+        .fold(true, |all, byte| all & (byte >= b' ') & (byte != b'"') & (byte != b'\\'));
+    number(r#"{"code":"#, command.code, out);
+    out.extend_from_slice(br#","extFields":{"#);
+    for (name, value) in command.fields.iter() {
+        for (text, end) in [(name, b':'), (value, b',')] {
+            if is_plain {
+                out.push(b'"');
+                out.extend_from_slice(text.as_bytes());
+                out.push(b'"');
+            } else {
+                escaped(text, out);
+            }
+            out.push(end);
+        }
     }
-
-    fn as_map<S: serde::Serializer>(fields: &[(SmolStr, SmolStr)], to: S) -> Result<S::Ok, S::Error> {
-        to.collect_map(fields.iter().map(|(name, value)| (name.as_str(), value.as_str())))
+    out.pop_if(|last| *last == b',');
+    number(r#"},"flag":"#, command.flag, out);
+    // Old Java clients fail on a language that they do not know.
+    number(r#","language":"JAVA","opaque":"#, command.opaque, out);
+    if !command.remark.is_empty() {
+        out.extend_from_slice(br#","remark":"#);
+        escaped(&command.remark, out);
     }
-
-    let Command { code, version, opaque, flag, ref remark, ref fields, .. } = *command;
-    let header = Written { code, ext_fields: fields, flag, language: "JAVA", opaque, remark, version };
-    serde_json::to_writer(out, &header).expect("memory takes every write");
+    number(r#","version":"#, command.version, out);
+    out.push(b'}');
 }
 
-impl<'de> Deserialize<'de> for Fields {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_map(Self(Vec::with_capacity(16)))
+impl<'de> de::Visitor<'de> for IntoCommand<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a header")
+    }
+
+    #[inline]
+    fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let (Self(command), mut code) = (self, None);
+        while let Some(key) = map.next_key()? {
+            match key {
+                Key::Code => code = Some(map.next_value()?),
+                Key::Language => map.next_value_seed(Loose(|text: &str| command.language = text.into()))?,
+                Key::Version => command.version = map.next_value()?,
+                Key::Opaque => command.opaque = map.next_value()?,
+                Key::Flag => command.flag = map.next_value()?,
+                Key::Remark => map.next_value_seed(Loose(|text: &str| command.remark = text.into()))?,
+                Key::ExtFields => map.next_value_seed(IntoFields(&mut command.fields))?,
+                Key::Other => _ = map.next_value::<IgnoredAny>()?,
+            }
+        }
+        command.code = code.ok_or_else(|| de::Error::missing_field("code"))?;
+        Ok(())
     }
 }
 
-impl<'de> de::Visitor<'de> for Fields {
-    type Value = Self;
+impl<'de> DeserializeSeed<'de> for IntoFields<'_> {
+    type Value = ();
+
+    #[inline]
+    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<(), D::Error> {
+        from.deserialize_any(self)
+    }
+}
+
+impl<'de> de::Visitor<'de> for IntoFields<'_> {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("a map of fields")
     }
 
     #[inline]
-    fn visit_map<A: de::MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some((Loose(name), Loose(value))) = map.next_entry()? {
-            self.0.push((name, value));
-            check_count(&self.0).map_err(de::Error::custom)?;
+    fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let Self(fields) = self;
+        while map.next_key_seed(Loose(|name: &str| fields.begin(name)))?.is_some() {
+            map.next_value_seed(Loose(|value: &str| fields.value().push_str(value)))?;
+            fields.end();
+            check_count(fields).map_err(de::Error::custom)?;
         }
-        Ok(self)
+        Ok(())
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
     }
 }
 
-impl<'de> Deserialize<'de> for Loose {
+impl<'de, F: FnOnce(&str)> DeserializeSeed<'de> for Loose<F> {
+    type Value = ();
+
     #[inline]
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(Self(SmolStr::default()))
+    fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<(), D::Error> {
+        from.deserialize_any(self)
     }
 }
 
-impl de::Visitor<'_> for Loose {
-    type Value = Self;
+impl<F: FnOnce(&str)> de::Visitor<'_> for Loose<F> {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("text or a number")
     }
 
     #[inline]
-    fn visit_str<E>(self, text: &str) -> Result<Self, E> {
-        Ok(Self(text.into()))
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<(), E> {
+        self.0(text);
+        Ok(())
     }
 
-    fn visit_i64<E>(self, number: i64) -> Result<Self, E> {
-        Ok(Self(number.to_smolstr()))
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<(), E> {
+        self.visit_str(&number.to_string())
     }
 
-    fn visit_u64<E>(self, number: u64) -> Result<Self, E> {
-        Ok(Self(number.to_smolstr()))
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<(), E> {
+        self.visit_str(&number.to_string())
     }
 
-    fn visit_bool<E>(self, truth: bool) -> Result<Self, E> {
-        Ok(Self(truth.to_smolstr()))
+    fn visit_bool<E: de::Error>(self, truth: bool) -> Result<(), E> {
+        self.visit_str(&truth.to_string())
     }
 
-    fn visit_unit<E>(self) -> Result<Self, E> {
-        Ok(self)
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
     }
 }

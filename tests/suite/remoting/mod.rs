@@ -74,7 +74,7 @@ fn text_of(properties: &[(&str, &str)]) -> String {
 
 /// `request`, with one field changed or added.
 fn with(mut request: Command, name: &'static str, value: impl std::fmt::Display) -> Command {
-    request.fields.retain(|(own, _)| own != name);
+    request.fields.remove(name);
     request.with(name, value)
 }
 

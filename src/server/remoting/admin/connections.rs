@@ -135,7 +135,7 @@ pub async fn consume_directly(session: &Session, request: &Command) -> Answer {
     let position = position.and_then(|digits| u64::from_str_radix(digits, 16).ok());
     let position = position.ok_or_else(|| invalid(format!("{id:?} is not an offset id")))?;
     let mut request = request.clone().with_body(messages::at(session, position).await?);
-    request.fields.retain(|(name, _)| name != "brokerName");
+    request.fields.remove("brokerName");
     relay(session, request.with("brokerName", &session.identity().name)).await
 }
 
