@@ -16,7 +16,7 @@ use std::{convert::Infallible, io, net::Shutdown, rc::Rc, time::Duration};
 /// How long a stopping broker waits for a connection to take its replies.
 const DRAIN_MAX: Duration = Duration::from_secs(10);
 const LINGER_MAX: Duration = Duration::from_millis(250);
-const EARLY_WRITE_BYTES: usize = 64 << 10;
+const EARLY_WRITE_BYTES: usize = 128 << 10;
 
 /// One connection's requests.
 pub trait Protocol {

@@ -97,15 +97,20 @@ impl Shard {
             .into_iter()
             .enumerate()
             .for_each(|(place, item)| shares[self.owner(item.0)].extend([(place, item)]));
+        let count = shares.iter().map(|(places, _)| places.len()).sum();
         let asks = shares.into_iter().enumerate().filter(|(_, (places, _))| !places.is_empty());
         let asks = asks.map(async |(owner, (places, share))| {
             Ok::<_, Error>(
                 places.into_iter().zip(self.ask(owner, async move |shard| work(shard, share).await).await?),
             )
         });
-        let mut results: Vec<_> = try_join_all(asks).await?.into_iter().flatten().collect();
-        results.sort_by_key(|(place, _)| *place);
-        Ok(results.into_iter().map(|(_, result)| result).collect())
+        let mut results = Vec::from_iter(std::iter::repeat_with(|| None).take(count));
+        try_join_all(asks)
+            .await?
+            .into_iter()
+            .flatten()
+            .for_each(|(place, result)| results[place] = Some(result));
+        Ok(results.into_iter().flatten().collect())
     }
 
     /// Reads something of each queue, in order.
