@@ -82,7 +82,7 @@ impl Protocol for Session {
         let request = Command::read(frame)?;
         match request.code {
             _ if request.is_reply() => {
-                _ = self.awaited.borrow_mut().remove(&request.opaque).map(|to| to.send(request))
+                _ = self.awaited.borrow_mut().remove(&request.opaque).map(|to| to.send(request).is_ok())
             }
             _ if self.shard.is_stopping() => {
                 self.promise(&request)(Err(Shard::refusal_when_stopping().into()))
