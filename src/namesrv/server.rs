@@ -34,6 +34,14 @@ pub struct NameServer {
 impl NameServer {
     /// Serves the connections that come to `listener`.
     pub fn start(listener: TcpListener) -> io::Result<Self> {
+        Self::start_seated(listener, || Some(()))
+    }
+
+    /// As [`Self::start`], but each connection keeps what `seat` gives it, and is closed if that is nothing.
+    pub fn start_seated<S>(
+        listener: TcpListener,
+        seat: impl Fn() -> Option<S> + Send + 'static,
+    ) -> io::Result<Self> {
         // The standard backlog of 128 overflows when every client comes back after a restart.
         socket2::SockRef::from(&listener).listen(BACKLOG)?;
         let (addr, listener) = (listener.local_addr()?, Async::new(listener)?);
@@ -41,7 +49,7 @@ impl NameServer {
         let service = Service { state: state.clone(), large_frames_bytes: Cell::new(0) };
         let thread = thread::Builder::new().name("namesrv".into()).spawn(move || {
             let stopped = async { _ = stopped.await };
-            async_io::block_on(stopped.or(service.expire()).or(service.accept(listener)));
+            async_io::block_on(stopped.or(service.expire()).or(service.accept(listener, seat)));
         })?;
         Ok(Self { state, addr, running: Some((stop, thread)) })
     }
@@ -83,15 +91,17 @@ impl Service {
         }
     }
 
-    async fn accept(&self, listener: Async<TcpListener>) {
+    async fn accept<S>(&self, listener: Async<TcpListener>, seat: impl Fn() -> Option<S>) {
         let serve = async |(accepted, number): (io::Result<_>, u64)| {
-            let Ok(stream) = accepted else { return };
+            let Ok((stream, _seat)) = accepted else { return };
             let source = Source::Connection(number);
             let Err(cause) = self.converse(&stream, source).await;
             tracing::debug!("a connection to the name server ended: {cause}");
             lock(&self.state.table).disconnect(source);
         };
         let paced = listener.incoming().then(async |accepted| {
+            let accepted =
+                accepted.and_then(|stream| Ok((stream, seat().ok_or(io::ErrorKind::QuotaExceeded)?)));
             if accepted.is_err() {
                 Timer::after(ACCEPT_PAUSE).await;
             }

@@ -32,6 +32,17 @@ impl Seats {
         let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
         Self(Arc::new(limit.saturating_sub(CORE_DESCRIPTORS * (shards + 1)).max(limit / 4)))
     }
+
+    /// A seat for one more connection, unless that would take what the log needs.
+    pub fn take(&self) -> Option<Self> {
+        let is_free = Arc::strong_count(&self.0) <= *self.0;
+        if !is_free {
+            tracing::warn!(
+                "refused a connection: the limit on open files is near; raise it with `ulimit -n`"
+            );
+        }
+        is_free.then(|| self.clone())
+    }
 }
 
 /// One listening socket for each shard, and their address. The kernel spreads connections over them.
@@ -78,16 +89,13 @@ pub async fn serve(shard: Rc<Shard>, listeners: Listeners, front: Option<Arc<Fro
     let all_closed = Credit::new(1);
     let accept_all = async |listener: Socket, office: Option<Rc<Office>>| {
         loop {
-            match accept(&listener).await {
-                Ok(socket) if Arc::strong_count(&seats.0) > *seats.0 => {
-                    tracing::warn!(
-                        "refused a connection: the limit on open files is near; raise it with `ulimit -n`"
-                    );
+            match accept(&listener).await.map(|socket| (socket, seats.take())) {
+                Ok((socket, None)) => {
                     drop(socket);
                     glommio::timer::sleep(REFUSAL_PAUSE).await;
                 }
-                Ok(socket) => {
-                    let (open, seat) = (all_closed.take(1), seats.clone());
+                Ok((socket, seat)) => {
+                    let open = all_closed.take(1);
                     let connection = connection::serve(shard.clone(), socket, arena.clone(), office.clone());
                     glommio::spawn_local(async move { (connection.await, drop((open, seat))) }).detach();
                 }

@@ -77,8 +77,10 @@ impl Server {
         let Ports { native, remoting, namesrv, listeners } = Ports::bind(&config, plan.shards())?;
         let (disk, lock) = open_disk()?;
         let unstarted = |cause| ServerError::Core { cause };
-        let (name_server, (remoting_addr, identity)) =
-            (namesrv.map(NameServer::start).transpose().map_err(unstarted)?, remoting.unzip());
+        let (seats, (remoting_addr, identity)) = (listener::Seats::new(plan.shards()), remoting.unzip());
+        let shared = seats.clone();
+        let name_server = namesrv.map(|listener| NameServer::start_seated(listener, move || shared.take()));
+        let name_server = name_server.transpose().map_err(unstarted)?;
         let open_front = |identity: Identity| {
             let Identity { cluster, name, addr, .. } = identity.clone();
             let registrar = Registrar::start(
@@ -89,7 +91,7 @@ impl Server {
             registrar.map(|registrar| Front::new(identity, registrar))
         };
         let front = identity.map(open_front).transpose().map_err(unstarted)?;
-        let (seats, (announcing, announced)) = (listener::Seats::new(plan.shards()), mpsc::channel::<()>());
+        let (announcing, announced) = mpsc::channel::<()>();
         let mut announcing = Some(announcing);
         let protocols = listeners.into_iter().map(|listeners| {
             let (front, seats, announcing) = (front.clone(), seats.clone(), announcing.take());

@@ -160,19 +160,21 @@ fn connections_that_stall_hold_up_nobody_and_stay_within_memory() {
 
 #[test]
 fn connections_cannot_take_the_descriptors_that_the_log_needs() {
-    let dir = crate::support::scratch_dir();
-    let script = "ulimit -n 256 && exec \"$0\" serve --listen 127.0.0.1:0 --shards 1 --segment-size 1MiB";
-    let mut command = std::process::Command::new("sh");
-    let process =
-        Process::spawn(command.args(["-c", script, env!("CARGO_BIN_EXE_ringmq")]).current_dir(dir.path()));
-    let addr = wait_for("the broker to be ready", || {
-        Some(process.stdout().split_once("native=")?.1.trim().to_owned())
-    });
-    let producer = Client::connect(&addr).unwrap().producer("busy").open().unwrap();
-    producer.send(Message::new("connects")).unwrap();
-    let _idle = Vec::from_iter((0..300).map(|_| TcpStream::connect(&addr).unwrap()));
-    wait_for("a refusal", || process.stderr().find("raise it with `ulimit -n`"));
-    (0..8).for_each(|_| _ = producer.send(Message::new(vec![0; 400 << 10])).unwrap());
+    for port in ["native", "remoting", "namesrv"] {
+        let dir = crate::support::scratch_dir();
+        let script = "ulimit -n 256 && exec \"$0\" serve --listen 127.0.0.1:0 --shards 1 --segment-size 1MiB";
+        let mut command = std::process::Command::new("sh");
+        let process = Process::spawn(
+            command.args(["-c", script, env!("CARGO_BIN_EXE_ringmq")]).current_dir(dir.path()),
+        );
+        wait_for("the broker to be ready", || process.stdout().find('\n'));
+        let addr = |name| process.ready_field(name);
+        let producer = Client::connect(addr("native")).unwrap().producer("busy").open().unwrap();
+        producer.send(Message::new("connects")).unwrap();
+        let _idle = Vec::from_iter((0..300).map(|_| TcpStream::connect(addr(port)).unwrap()));
+        wait_for("a refusal", || process.stderr().find("raise it with `ulimit -n`"));
+        (0..8).for_each(|_| _ = producer.send(Message::new(vec![0; 400 << 10])).unwrap());
+    }
 }
 
 #[test]

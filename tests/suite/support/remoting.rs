@@ -1,6 +1,6 @@
 //! RocketMQ's Remoting protocol, with no client logic in between.
 
-use super::{Broker, PATIENCE};
+use super::{Broker, PATIENCE, Process};
 use ringmq::wire::remoting::{Command, frame_len};
 use std::collections::VecDeque;
 use std::io::{Read, Write};
@@ -17,21 +17,24 @@ pub struct Remote {
 impl Broker {
     /// Where it serves Remoting. A restart changes that.
     pub fn remoting_addr(&self) -> String {
-        self.ready_field("remoting")
+        self.process.ready_field("remoting")
     }
 
     /// Where its own name server is. A restart changes that.
     pub fn namesrv_addr(&self) -> String {
-        self.ready_field("namesrv")
+        self.process.ready_field("namesrv")
     }
 
     /// A new Remoting connection to it.
     pub fn remote(&self) -> Remote {
         Remote::open(&self.remoting_addr())
     }
+}
 
-    fn ready_field(&self, name: &str) -> String {
-        let line = self.process.stdout();
+impl Process {
+    /// One of the addresses in a broker's first line.
+    pub fn ready_field(&self, name: &str) -> String {
+        let line = self.stdout();
         line.split_whitespace().find_map(|field| field.strip_prefix(name)?.strip_prefix('=')).unwrap().into()
     }
 }
