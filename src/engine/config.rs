@@ -14,6 +14,8 @@ const MEMORY_BYTES_MIN: u64 = 64 << 20;
 const FLUSH_WINDOW_MAX: Duration = Duration::from_secs(1);
 const DELAY_LEVEL_SECONDS: [u64; 18] =
     [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
+/// What the program takes whatever it does, beyond the slack in the smallest budget. The tail cache pays for it.
+const PROGRAM_BYTES: usize = 8 << 20;
 /// On its shard and in the writer's schedule.
 const PARKED_RECORD_BYTES: usize = 48;
 
@@ -192,7 +194,7 @@ impl Sizes {
             segment: segment as u64,
             batch: BATCH_BYTES_MAX.min(segment / 2),
             submission: (segment / 4).min(256 << 10),
-            tail: memory / 4,
+            tail: memory / 4 - PROGRAM_BYTES,
             parked: memory / 2 / PARKED_RECORD_BYTES,
             generation: 256 << 20,
             generation_records: (memory / 16 / 128).min(256 << 10),
