@@ -82,6 +82,11 @@ impl Group {
         let place = self.topics.iter().position(|listing| listing.topic == *topic)? as u32;
         Some([2 * place, 2 * place + 1])
     }
+
+    /// The topic that has `queue` among its [`Self::retry_queues`].
+    pub fn retried_topic(&self, queue: u32) -> Option<&Name> {
+        self.topics.get(queue as usize / 2).map(|listing| &listing.topic)
+    }
 }
 
 impl Catalog {

@@ -179,7 +179,7 @@ impl Shard {
     }
 
     /// The group's id, once it lists the topic as one that it reads.
-    async fn listing(self: &Rc<Self>, group: &Name, topic: &Topic) -> Result<GroupId> {
+    pub(super) async fn listing(self: &Rc<Self>, group: &Name, topic: &Topic) -> Result<GroupId> {
         let group = self.group(group)?;
         if group.filter(&topic.name).is_none() {
             let need = Need::Listing { group: group.id, topic: topic.name.clone() };

@@ -1,6 +1,6 @@
 //! Consumers that divide a topic's queues among themselves and keep their own places in them.
 
-use crate::broker::{Move, Need, check_queue};
+use crate::broker::{Move, check_queue};
 use crate::engine::{Credit, Read, Shard};
 use crate::model::{Fetched, GroupId, MemberId, Name, QueueId, Result, Start, Timestamp, Topic};
 use crate::store::index::{Extent, Target};
@@ -174,18 +174,15 @@ impl Shard {
 
     /// The topic whose retries go through this `queue` of the group's retry topic, if it has one yet.
     pub fn retried_topic(&self, group: &Name, queue: u32) -> Result<Option<Name>> {
-        let group = self.group(group)?;
-        let mut topics = group.topics.iter().map(|listing| &listing.topic);
-        Ok(topics.nth(queue as usize / 2).cloned())
+        Ok(self.group(group)?.retried_topic(queue).cloned())
     }
 
     /// As [`Self::listing`], but such a consumer may read its group's own retries and dead letters, unlisted.
     pub(super) async fn pulled_listing(self: &Rc<Self>, group: &Name, topic: &Topic) -> Result<GroupId> {
-        let group = self.group(group)?;
-        if group.filter(&topic.name).is_none() && !group.is_own_topic(&topic.name) {
-            let need = Need::Listing { group: group.id, topic: topic.name.clone() };
-            self.change_settings(move |catalog| catalog.provide(need)).await?;
+        let known = self.group(group)?;
+        if known.filter(&topic.name).is_some() || known.is_own_topic(&topic.name) {
+            return Ok(known.id);
         }
-        Ok(group.id)
+        self.listing(group, topic).await
     }
 }

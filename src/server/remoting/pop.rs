@@ -4,6 +4,7 @@ use super::Session;
 use super::outgoing::Outgoing;
 use super::refusal::{Answer, Refusal, success};
 use super::subscription::filter;
+use super::topics::retry_topic;
 use crate::engine::Membership;
 use crate::model::limits::{CONNECTION_MEMBERS_MAX, FETCH_BYTES_MAX, LEASE_MS_MAX, SETTLE_SPANS_MAX};
 use crate::model::{
@@ -166,7 +167,7 @@ impl Session {
         (index, offset): (u32, u64),
         marked: u32,
     ) -> Answer<Span> {
-        let name = topic.map_or_else(|| format!("{RETRY_TOPIC_PREFIX}{group}").parse(), str::parse)?;
+        let name = topic.map_or_else(|| retry_topic(group), str::parse)?;
         let (topic, resets) = (self.shard.topic(&name)?, marked % (1 << RESET_BITS));
         if marked != mark(topic.id, resets) || index >= topic.queues {
             return Err(Refusal::new(reply::NO_MESSAGE, format!("the handle is not one of topic {name}")));

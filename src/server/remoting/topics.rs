@@ -3,7 +3,7 @@
 use super::refusal::{Answer, Refusal};
 use super::{Front, Identity, Session};
 use crate::engine::Shard;
-use crate::model::{Name, RETRY_TOPIC_PREFIX, Topic};
+use crate::model::{Name, RETRY_TOPIC_PREFIX, Result, Topic};
 use crate::namesrv::TopicRoute;
 use crate::wire::remoting::{codes::reply, routes::perm};
 use std::collections::BTreeMap;
@@ -65,8 +65,7 @@ pub fn find_route(identity: &Identity, shard: &Shard, name: &Name) -> Option<Top
 
 /// Every topic's route, sorted by name.
 pub fn all_routes(identity: &Identity, shard: &Shard) -> Vec<(Name, TopicRoute)> {
-    let retries =
-        shard.groups().into_iter().filter_map(|group| format!("{RETRY_TOPIC_PREFIX}{group}").parse().ok());
+    let retries = shard.groups().into_iter().filter_map(|group| retry_topic(&group).ok());
     let implied = implicit(identity, shard).into_iter().chain(retries.map(|name| (name, UNUSED_RETRY_ROUTE)));
     let made = shard.topics().into_iter().map(|topic| (topic.name.clone(), route(&topic)));
     BTreeMap::from_iter(implied.chain(made)).into_iter().collect()
@@ -86,6 +85,11 @@ pub fn announce(Front { identity, registrar, .. }: &Front, shard: &Shard, name: 
 
 pub fn is_reserved(name: &Name) -> bool {
     [TEMPLATE_TOPIC, SCHEDULE_TOPIC].contains(&name.as_str())
+}
+
+/// Fails for a name that is too long to be a group's.
+pub fn retry_topic(group: &Name) -> Result<Name> {
+    format!("{RETRY_TOPIC_PREFIX}{group}").parse()
 }
 
 /// The group whose retry topic this is.
