@@ -2,6 +2,7 @@
 
 use super::clock::Clock;
 use super::config::Sizes;
+use super::errands::Errands;
 use super::host::{self, Seat, Seating};
 use super::links::{self, SharedCounters};
 use super::{Config, ServerError, Shard, shard, writer};
@@ -41,6 +42,8 @@ pub struct Common {
     /// Written by the writer: how many parked records it is scanning, and how often the wall clock has jumped.
     pub scheduled: AtomicUsize,
     pub clock_steps: AtomicU64,
+    /// `None` if the writer shares its CPU with a shard.
+    pub errands: Option<Errands>,
 }
 
 /// The running cores.
@@ -77,8 +80,18 @@ impl Engine {
         tracing::info!(shards, flush = %config.flush, pinned = seating.writer.cpu.is_some(), "starting");
         let (sizes, clock) = (Sizes::new(&config, shards), Clock::new(config.clock.clone()));
         let (counters, scheduled, clock_steps) = Default::default();
-        let common =
-            Arc::new(Common { config, shards, sizes, disk, clock, counters, scheduled, clock_steps });
+        let errands = seating.has_cpu_for_writer.then(Errands::default);
+        let common = Arc::new(Common {
+            config,
+            shards,
+            sizes,
+            disk,
+            clock,
+            counters,
+            scheduled,
+            clock_steps,
+            errands,
+        });
         let (writer_links, shard_links) = links::connect(shards);
         let (opened, all_opened) = mpsc::channel();
         let mut engine = Self { threads: Vec::new(), stopper: Stopper::default() };

@@ -113,6 +113,7 @@ fn refuse_buffer_registration() -> Result<(), seccompiler::Error> {
 pub struct Seating {
     pub shards: Vec<Seat>,
     pub writer: Seat,
+    pub has_cpu_for_writer: bool,
 }
 
 impl Seating {
@@ -144,6 +145,7 @@ impl Seating {
         Ok(Self {
             shards: (0..shards).map(|shard| seat(shard % (width - 1).max(1))).collect(),
             writer: seat(width - 1),
+            has_cpu_for_writer: width > 1,
         })
     }
 }

@@ -3,7 +3,7 @@
 //! Each is single-producer, single-consumer, and carries batches. What is in them is bounded by the credit
 //! that shards take when they admit a request.
 
-use super::Shard;
+use super::{Shard, errands::Errand};
 use crate::broker::{Audience, Mark};
 use crate::model::LogCounters;
 use crate::store::index::Generation;
@@ -33,6 +33,7 @@ pub enum ToWriter {
     /// The shard has closed its connections. It still serves other shards.
     Drained,
     Failed(StoreError),
+    Errand(Errand),
 }
 
 #[derive(Default)]

@@ -7,6 +7,7 @@
 mod clock;
 mod config;
 mod cores;
+mod errands;
 mod error;
 mod host;
 mod links;

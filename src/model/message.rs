@@ -226,6 +226,7 @@ impl<'a> MessageView<'a> {
     }
 
     /// Where it is from and what happened to it, if it is being retried or is a dead letter.
+    #[inline]
     pub fn origin(&self) -> Option<Origin> {
         Reader::new(self.raw_attributes().find(|(kind, _)| *kind == ORIGIN)?.1).read().ok()
     }

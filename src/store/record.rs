@@ -93,6 +93,12 @@ pub struct Spot {
     pub size: u32,
 }
 
+impl Spot {
+    pub fn end(self) -> u64 {
+        self.position + u64::from(self.size)
+    }
+}
+
 /// A record, read in place.
 pub struct Record<'a> {
     pub fact: Fact,

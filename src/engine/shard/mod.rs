@@ -173,6 +173,10 @@ impl Shard {
         }
     }
 
+    pub(super) fn tell_writer(&self, mail: ToWriter) {
+        self.to_writer.push(mail);
+    }
+
     async fn send_to_writer(self: Rc<Self>, channel: SharedSender<Vec<ToWriter>>) {
         let channel = channel.connect().await;
         while channel.send(self.to_writer.take().await).await.is_ok() {}

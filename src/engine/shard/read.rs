@@ -1,6 +1,7 @@
 //! Reading a queue, on the shard that owns it.
 
 use super::Shard;
+use super::catch_up::STEP_ENTRIES_MAX;
 use super::selection::{Read, Selection};
 use crate::model::{Error, ErrorCode, Fetched, QueueId, Result, Start};
 use crate::store::index::{Entry, Extent, Place, Target};
@@ -13,7 +14,46 @@ const DISK_READ_BYTES: usize = 4 << 20;
 
 impl Shard {
     /// Reads from the tail cache or from what was read ahead, which takes no new memory. `None` means that the messages need [`Self::read`].
-    pub(in crate::engine) fn read_cached(&self, queue: QueueId, read: &Read) -> Result<Option<Fetched>> {
+    pub(in crate::engine) fn read_cached(
+        self: &Rc<Self>,
+        queue: QueueId,
+        read: &Read,
+    ) -> Result<Option<Fetched>> {
+        let fetched = self.read_kept(queue, read)?;
+        fetched.iter().for_each(|fetched| self.keep_ahead(queue, read, fetched));
+        Ok(fetched)
+    }
+
+    /// Starts the next read from disk before the reader needs it.
+    fn keep_ahead(self: &Rc<Self>, queue: QueueId, read: &Read, fetched: &Fetched) {
+        let offset = fetched.next_offset;
+        let from = self.behind.borrow_mut().advance(queue, offset);
+        let Some(from) = from.filter(|from| *from < fetched.end_offset.min(read.offsets.end)) else { return };
+        let (shard, read) = (self.clone(), Read { offsets: from..read.offsets.end, ..read.clone() });
+        // A failure here is for the reader to meet.
+        let work = async move {
+            let _memory = shard.disk_reads.acquire(DISK_READ_BYTES).await;
+            let extent = read.ahead(shard.behind.borrow().read_ahead_bytes());
+            let mut ahead = shard.locate(queue, Target::Offset(from), extent).await.ok()?;
+            ahead.truncate(STEP_ENTRIES_MAX);
+            let spots = Vec::from_iter(read.spots(&ahead));
+            if let Some(first) = spots.first() {
+                let segment = shard.segment_of(first.position);
+                let load = async |spots: &[Spot]| shard.load_checked(segment, spots).await;
+                let end = shard.log.read_ahead(segment, &spots, load).await.ok()?;
+                ahead.retain(|entry| entry.position < end);
+            }
+            shard.behind.borrow_mut().extend(queue, offset - 1, &ahead);
+            Some(())
+        };
+        self.at_low_priority(work).detach();
+    }
+
+    fn at_low_priority<T: 'static>(&self, work: impl Future<Output = T> + 'static) -> glommio::Task<T> {
+        glommio::spawn_local_into(work, self.catch_up).expect("the task queue lives as long as its shard")
+    }
+
+    fn read_kept(&self, queue: QueueId, read: &Read) -> Result<Option<Fetched>> {
         let (state, behind) = (self.state.borrow(), self.behind.borrow());
         let entries = match state.find(queue, Target::Offset(read.offsets.start)) {
             _ if read.messages_max == 0 => &[],
@@ -50,9 +90,7 @@ impl Shard {
             };
             shard.fetched(queue, &read, entries, records.map_err(unreadable)?)
         };
-        glommio::spawn_local_into(work, self.catch_up)
-            .expect("the task queue lives as long as its shard")
-            .await
+        self.at_low_priority(work).await
     }
 
     pub(in crate::engine) async fn read_anywhere(

@@ -106,6 +106,12 @@ impl<'a> Selection<'a> {
             self.batches.push(record);
             return true;
         }
+        if self.read.takes_all() {
+            let (each, skipped) =
+                (size / count as usize, self.next_offset.saturating_sub(record.first_offset));
+            let rest = record.messages.bytes().get(each * skipped as usize..).unwrap_or_default();
+            warm(&rest[..rest.len().min(each * self.messages_left as usize).min(self.bytes_left)]);
+        }
         // The selected messages in a row that end before the next: how many, and their bytes.
         let (mut count, mut bytes) = (0, 0..0);
         for (offset, message) in (record.first_offset..).zip(record.messages.iter()) {
@@ -138,4 +144,10 @@ impl<'a> Selection<'a> {
             self.batches.push(StoredBatch { first_offset, position, stored_at: record.stored_at, messages });
         }
     }
+}
+
+/// Brings `bytes` into the CPU's cache, many lines at once. Going from message to message would wait for each.
+fn warm(bytes: &[u8]) {
+    const CACHE_LINE_BYTES: usize = 64;
+    std::hint::black_box(bytes.iter().step_by(CACHE_LINE_BYTES).fold(0, |all, byte| all | byte));
 }

@@ -108,7 +108,10 @@ impl Checkpoints {
                             ToWriter::Saved { position, state } => self.note_saved(shard, position, state),
                             ToWriter::Failed(cause) => return Poll::Ready(Err(cause.into())),
                             // From a request whose connection was closed on it. Nobody was told that it is stored.
-                            ToWriter::Submit(_) | ToWriter::Schedule { .. } | ToWriter::Drained => {}
+                            ToWriter::Submit(_)
+                            | ToWriter::Schedule { .. }
+                            | ToWriter::Drained
+                            | ToWriter::Errand(_) => {}
                         }
                     }
                 }

@@ -7,11 +7,14 @@ use crate::broker::{Audience, FRAME_BYTES_MAX, Pace, Pacer, Waiting};
 use crate::engine::cores::Common;
 use crate::engine::links::{Submitted, ToShard, ToWriter};
 use crate::model::{FlushMode, LogCounters};
-use crate::store::log::{Appender, Written};
+use crate::store::disk::free_returned;
+use crate::store::log::{Appender, LogReader, Written};
 use futures_lite::future::{self, BoxedLocal, FutureExt};
 use glommio::timer::Timer;
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -25,6 +28,8 @@ struct Commits<'a> {
     checkpoints: &'a mut Checkpoints,
     pacer: Pacer,
     scan: Scan<'a>,
+    /// For errands.
+    reader: Rc<LogReader>,
     /// Each with its shard and the time that it came.
     queue: VecDeque<(usize, Submitted, Instant)>,
     queued_requests: usize,
@@ -69,6 +74,7 @@ pub async fn run(
     let mut commits = Commits {
         pacer: Pacer::new(common.config.flush, common.config.flush_window),
         scan: Scan::new(common),
+        reader: LogReader::new(common.disk.clone(), 0).into(),
         queue: VecDeque::new(),
         queued_requests: 0,
         queued_bytes: 0,
@@ -104,6 +110,7 @@ impl Commits<'_> {
                 self.commit(write, written).await?;
             }
             self.shards.flush().await?;
+            free_returned();
         }
         self.finish_sync().await
     }
@@ -142,6 +149,7 @@ impl Commits<'_> {
                 }
                 ToWriter::Saved { position, state } => self.checkpoints.note_saved(shard, position, state),
                 ToWriter::Schedule { marks, unmarks } => self.scan.update(shard, marks, unmarks),
+                ToWriter::Errand(errand) => errand.start(&self.reader),
                 ToWriter::Drained => self.shards_serving -= 1,
                 ToWriter::Failed(cause) => return Err(cause.into()),
             }
@@ -212,6 +220,9 @@ impl Commits<'_> {
         self.pacer.committed(write.started, now, write.requests + behind + self.queued_requests);
         let bytes = tip.position - std::mem::replace(&mut self.committed, tip.position);
         self.common.counters.add(LogCounters { messages: write.messages, frames: 1, syncs: 0, bytes });
+        if let Some(errands) = self.common.errands.as_ref().filter(|_| write.messages > 0) {
+            errands.busy_at.store(self.common.clock.now().steady.0, Relaxed);
+        }
         if durable {
             self.note_synced(tip.position);
         } else {

@@ -1,7 +1,7 @@
 //! Stored messages, as RocketMQ's clients read them.
 
 use super::Identity;
-use crate::model::{Attribute, MessageView, Origin, StoredBatch};
+use crate::model::{Attribute, MessageView, StoredBatch};
 use crate::wire::remoting::properties::{self, *};
 use crate::wire::remoting::{OffsetId, StoredMessage, flags};
 use bytes::Bytes;
@@ -50,7 +50,6 @@ impl<'a> Outgoing<'a> {
         (number, message): (u64, MessageView),
         extra: &[(&str, &str)],
     ) {
-        let origin = message.origin();
         let mut written = StoredMessage {
             queue,
             flag: 0,
@@ -61,22 +60,23 @@ impl<'a> Outgoing<'a> {
             born_host: SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)),
             stored_at: stored.stored_at.0,
             store_host: self.identity.host,
-            reconsume_times: origin.as_ref().map_or(0, |origin| origin.attempts),
+            reconsume_times: 0,
             body: message.body,
             topic,
             properties: &[],
         };
-        self.describe(&message, origin, &mut written);
+        self.describe(&message, &mut written);
         extra.iter().for_each(|(name, value)| put(name, value, &mut self.properties));
         if self.properties.len() > BYTES_MAX {
             self.properties = shortened(&String::from_utf8_lossy(&self.properties));
         }
-        StoredMessage { properties: &self.properties, ..written }.write(&mut self.body);
+        written.properties = &self.properties;
+        written.write(&mut self.body);
     }
 
     /// Clients keep the last of properties that share a name, so the broker's own follow the producer's.
     #[inline]
-    fn describe(&mut self, message: &MessageView, origin: Option<Origin>, written: &mut StoredMessage) {
+    fn describe(&mut self, message: &MessageView, written: &mut StoredMessage) {
         let out = &mut self.properties;
         let (mut tag, mut keys, mut has_unique_key, mut has_origin_id) = (None, String::new(), false, false);
         out.clear();
@@ -101,7 +101,8 @@ impl<'a> Outgoing<'a> {
         if !has_unique_key {
             put(UNIQ_KEY, const_hex::Buffer::<16>::new().format_upper(&message.id.0.to_be_bytes()), out);
         }
-        if let Some(origin) = origin {
+        if let Some(origin) = message.origin() {
+            written.reconsume_times = origin.attempts;
             put(RETRY_TOPIC, origin.topic.as_str(), out);
             (!has_origin_id).then(|| {
                 put(ORIGIN_MESSAGE_ID, &OffsetId(self.identity.host, origin.position).to_string(), out)
@@ -116,21 +117,24 @@ impl<'a> Outgoing<'a> {
 }
 
 /// Appends a property, unless it is empty. A separator in native text becomes its picture, such as ␂.
-#[inline]
+#[inline(always)]
 pub fn put(name: &str, value: &str, out: &mut Vec<u8>) {
     if value.is_empty() {
         return;
     }
     for (text, end) in [(name, NAME_END), (value, VALUE_END)] {
         if text.bytes().fold(false, |found, byte| found | (byte == end) | (byte == VALUE_END)) {
-            out.extend_from_slice(
-                text.replace(char::from(VALUE_END), "␂").replace(char::from(end), "␁").as_bytes(),
-            );
+            put_pictured(text, end, out);
         } else {
             out.extend_from_slice(text.as_bytes());
         }
         out.push(end);
     }
+}
+
+#[cold]
+fn put_pictured(text: &str, end: u8, out: &mut Vec<u8>) {
+    out.extend_from_slice(text.replace(char::from(VALUE_END), "␂").replace(char::from(end), "␁").as_bytes());
 }
 
 /// Leaves out the longest properties until the rest fit. Only the native protocol takes so many.

@@ -27,11 +27,16 @@ struct Lent {
 }
 
 pub fn share(read: ReadResult) -> Bytes {
-    RETURNS.with(|(way_home, returned)| {
-        returned.try_iter().for_each(Abroad::free);
+    free_returned();
+    RETURNS.with(|(way_home, _)| {
         let buffer = Some(Abroad(ManuallyDrop::new(read)));
         Bytes::from_owner(Lent { buffer, home: thread::current().id(), way_home: way_home.clone() })
     })
+}
+
+/// Frees the buffers of this thread's reads that other threads have finished with. Each read does so too.
+pub fn free_returned() {
+    RETURNS.with(|(_, returned)| returned.try_iter().for_each(Abroad::free));
 }
 
 impl Abroad {

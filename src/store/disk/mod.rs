@@ -10,6 +10,7 @@ mod simulated;
 
 pub use blocks::{BLOCK_BYTES, Blocks, round_up};
 pub use direct::{DirectDisk, DirectoryLock};
+pub use lent::free_returned;
 pub use simulated::SimulatedDisk;
 
 use super::Result;

@@ -14,6 +14,7 @@ mod reader;
 mod runway;
 mod scanner;
 mod segment;
+mod spans;
 mod submission;
 
 pub use appender::{Appender, Written};
@@ -22,4 +23,5 @@ pub use frame::{FrameKind, LogId, Tip};
 pub use reader::{Loaded, LogReader};
 pub use scanner::{Scanned, Scanner};
 pub use segment::{SEGMENT_BYTES_MAX, Segment};
+pub use spans::Span;
 pub use submission::Submission;

@@ -1,23 +1,19 @@
 //! Reading records by position: from the tail cache, or by merged reads from disk.
 
 use super::Segment;
+use super::spans::{Span, Spans, plan, within};
 use crate::model::{Batch, QueueId, StoredBatch};
 use crate::store::disk::{Access, BLOCK_BYTES, Disk, File, round_up};
 use crate::store::fact::{Fact, Stamp};
 use crate::store::record::{MESSAGES_MAX, Record, Records, Spot};
 use crate::store::{Damage, Result};
 use bytes::Bytes;
-use futures_util::future::try_join_all;
+use futures_channel::oneshot;
+use futures_util::future::{FutureExt, Shared, try_join_all};
 use hashlink::LruCache;
-use std::collections::{BTreeMap, VecDeque};
-use std::{cell::Cell, cell::RefCell, ops::Range, rc::Rc, sync::Arc};
+use std::collections::VecDeque;
+use std::{cell::RefCell, ops::Range, rc::Rc, sync::Arc};
 
-/// Reading over a gap this small costs less than a second read.
-const GAP_BYTES_MAX: u64 = 32 << 10;
-const SPAN_BYTES_TARGET: u64 = 1 << 20;
-/// What one call reads at most, gaps included, unless its first record is larger.
-const LOAD_BYTES_MAX: u64 = 4 << 20;
-const LOAD_SPANS_MAX: usize = 64;
 const OPEN_SEGMENTS_MAX: usize = 16;
 
 /// One shard's view of the log.
@@ -28,21 +24,17 @@ pub struct LogReader {
     tail: RefCell<VecDeque<Records>>,
     /// What was read from disk, for the next fetch of that queue and of the queues interleaved with it.
     spans: RefCell<Spans>,
+    /// The reads under way, each with a signal of its end, so that no two fetch the same bytes.
+    loading: RefCell<Vec<(Vec<Range<u64>>, Ended)>>,
 }
 
-struct Spans {
-    /// Each with the position of its record that last passed its checksum: a reader may take one in several parts.
-    by_position: BTreeMap<u64, (Bytes, Cell<Option<u64>>)>,
-    oldest_first: VecDeque<u64>,
-    room: isize,
-}
+type Ended = Shared<oneshot::Receiver<()>>;
 
 impl LogReader {
     pub fn new(disk: Arc<dyn Disk>, span_bytes: usize) -> Self {
-        let spans =
-            Spans { by_position: BTreeMap::new(), oldest_first: VecDeque::new(), room: span_bytes as isize };
+        let spans = Spans::new(span_bytes);
         let files = LruCache::new(OPEN_SEGMENTS_MAX).into();
-        Self { disk, files, tail: RefCell::default(), spans: spans.into() }
+        Self { disk, files, tail: RefCell::default(), spans: spans.into(), loading: RefCell::default() }
     }
 
     /// Adds records to the tail cache.
@@ -77,19 +69,18 @@ impl LogReader {
         let spots = &spots[..spots.partition_point(|spot| spot.position < segment.end())];
         let (mut records, mut loaded) = (Vec::with_capacity(wanted), Vec::new());
         for (at, &spot) in spots.iter().enumerate().take(wanted) {
+            if let Some(ended) = self.loading(spot) {
+                _ = ended.await;
+            }
             if let Some(record) = self.read_kept(spot) {
                 records.push(record);
                 continue;
             }
             if loaded.is_empty() {
-                loaded = self.load(segment, &spots[at..]).await?;
+                loaded = self.keep_loaded(&spots[at..], self.load(segment, &spots[at..])).await?;
             }
-            let span = loaded.iter().find(|(start, bytes)| within(bytes, *start, spot).is_some()).cloned();
-            let record = span.ok_or(Damage::Shortened).and_then(|(start, bytes)| {
-                let record = Record::parse(within(&bytes, start, spot).ok_or(Damage::Shortened)?)?;
-                record.verify().map(|()| Loaded::new(&bytes, record))
-            });
-            match record {
+            let record = loaded.iter().find_map(|span| span.read(spot));
+            match record.unwrap_or(Err(Damage::Shortened)) {
                 Ok(record) => records.push(record),
                 Err(damage) if records.is_empty() => {
                     return Err(segment.corrupt(&*self.disk, spot.position, damage));
@@ -99,6 +90,35 @@ impl LogReader {
             }
         }
         Ok(records)
+    }
+
+    /// Brings the first of `spots` into memory, and returns the position before which it has them all. `load` is
+    /// [`Self::load_checked`], on any core.
+    pub async fn read_ahead(
+        &self,
+        segment: Segment,
+        spots: &[Spot],
+        load: impl AsyncFnOnce(&[Spot]) -> Result<Vec<Span>>,
+    ) -> Result<u64> {
+        let is_missing = |spot: &Spot| {
+            spot.position < segment.end()
+                && self.loading(*spot).is_none()
+                && !self.spans.borrow().has(*spot)
+                && self.read_tail(*spot).is_none()
+        };
+        let missing = Vec::from_iter(spots.iter().copied().filter(is_missing));
+        if missing.is_empty() {
+            return Ok(segment.end());
+        }
+        let end = self.keep_loaded(&missing, load(&missing)).await?.last().map_or(0, Span::end);
+        Ok(missing.iter().find(|spot| spot.end() > end).map_or(segment.end(), |spot| spot.position))
+    }
+
+    fn loading(&self, spot: Spot) -> Option<Ended> {
+        let covers = |span: &Range<u64>| span.start <= spot.position && spot.end() <= span.end;
+        let loading = self.loading.borrow();
+        let mut covering = loading.iter().filter(|(spans, _)| spans.iter().any(covers));
+        covering.find_map(|(_, ended)| is_under_way(ended).then(|| ended.clone()))
     }
 
     /// Where the record with the message at `position` may be, nearest first. The position need not be sound.
@@ -143,41 +163,39 @@ impl LogReader {
         Ok(file)
     }
 
-    async fn load(&self, segment: Segment, spots: &[Spot]) -> Result<Vec<(u64, Bytes)>> {
-        let (file, spans) = (self.file(segment).await?, plan(spots));
-        let reads = spans
-            .iter()
-            .map(|span| file.read(span.start - segment.base, round_up((span.end - span.start) as usize)));
-        let loaded: Vec<_> = spans.iter().map(|span| span.start).zip(try_join_all(reads).await?).collect();
-        loaded.iter().for_each(|(start, bytes)| self.spans.borrow_mut().insert(*start, bytes.clone()));
+    /// Reads what [`plan`] covers of `spots`, and checks those records, for this or another core to keep.
+    pub async fn load_checked(&self, segment: Segment, spots: &[Spot]) -> Result<Vec<Span>> {
+        let mut spans = self.load(segment, spots).await?;
+        spans.iter_mut().for_each(|span| span.check(spots));
+        Ok(spans)
+    }
+
+    async fn load(&self, segment: Segment, spots: &[Spot]) -> Result<Vec<Span>> {
+        let file = self.file(segment).await?;
+        let read = async |span: Range<u64>| {
+            let bytes = file.read(span.start - segment.base, round_up((span.end - span.start) as usize));
+            Ok(Span::new(span.start, bytes.await?))
+        };
+        try_join_all(plan(spots).into_iter().map(read)).await
+    }
+
+    /// Keeps what `load` brings of `spots`. Meanwhile, others that want those wait for it.
+    async fn keep_loaded(
+        &self,
+        spots: &[Spot],
+        load: impl Future<Output = Result<Vec<Span>>>,
+    ) -> Result<Vec<Span>> {
+        let (_ends_on_drop, ended) = oneshot::channel();
+        self.loading.borrow_mut().retain(|(_, ended)| is_under_way(ended));
+        self.loading.borrow_mut().push((plan(spots), ended.shared()));
+        let loaded = load.await?;
+        loaded.iter().for_each(|span| self.spans.borrow_mut().insert(span.clone()));
         Ok(loaded)
     }
 }
 
-/// Merges the first of `spots` into ranges that start on a block.
-fn plan(spots: &[Spot]) -> Vec<Range<u64>> {
-    let mut spans: Vec<Range<u64>> = Vec::new();
-    let mut total = 0;
-    for &Spot { position, size } in spots {
-        let (start, end) = (position - position % BLOCK_BYTES as u64, position + u64::from(size));
-        match spans.last_mut() {
-            Some(last) if start <= last.end + GAP_BYTES_MAX && end - last.start <= SPAN_BYTES_TARGET => {
-                total += end - std::mem::replace(&mut last.end, end);
-            }
-            _ => {
-                total += end - start;
-                spans.push(start..end);
-            }
-        }
-        if total >= LOAD_BYTES_MAX || spans.len() == LOAD_SPANS_MAX {
-            break;
-        }
-    }
-    spans
-}
-
-fn within(bytes: &[u8], start: u64, spot: Spot) -> Option<&[u8]> {
-    bytes.get(spot.position.checked_sub(start)? as usize..)?.get(..spot.size as usize)
+fn is_under_way(ended: &Ended) -> bool {
+    ended.clone().now_or_never().is_none()
 }
 
 /// A record that was read back.
@@ -188,7 +206,7 @@ pub struct Loaded {
 
 impl Loaded {
     #[inline]
-    fn new(source: &Bytes, Record { fact, body, .. }: Record) -> Self {
+    pub(super) fn new(source: &Bytes, Record { fact, body, .. }: Record) -> Self {
         let count = fact.contents().map_or(0, |contents| contents.count);
         Self { fact, messages: Batch::from_parsed(count, source.slice_ref(body)) }
     }
@@ -208,33 +226,6 @@ impl Loaded {
                 })
             }
             _ => None,
-        }
-    }
-}
-
-impl Spans {
-    fn read(&self, spot: Spot) -> Option<Loaded> {
-        // Spans overlap, so the nearest may end too early where one before it does not.
-        self.by_position.range(..=spot.position).rev().take(4).find_map(|(start, (bytes, verified))| {
-            let record = Record::parse(within(bytes, *start, spot)?).ok()?;
-            if verified.get() != Some(spot.position) {
-                record.verify().ok()?;
-                verified.set(Some(spot.position));
-            }
-            Some(Loaded::new(bytes, record))
-        })
-    }
-
-    fn insert(&mut self, start: u64, bytes: Bytes) {
-        self.room -= bytes.len() as isize;
-        match self.by_position.insert(start, (bytes, None.into())) {
-            Some((replaced, _)) => self.room += replaced.len() as isize,
-            None => self.oldest_first.push_back(start),
-        }
-        while self.room < 0
-            && let Some(oldest) = self.oldest_first.pop_front()
-        {
-            self.room += self.by_position.remove(&oldest).map_or(0, |(bytes, _)| bytes.len() as isize);
         }
     }
 }

@@ -41,6 +41,8 @@ pub mod flags {
 const MAGIC: u32 = 0xDAA3_20A7;
 /// Takes two bytes for the topic's length.
 const LONG_TOPIC_MAGIC: u32 = 0xDAA3_20AB;
+/// What a stored message has before its body, with IPv6 hosts.
+const HEAD_BYTES_MAX: usize = 112;
 
 /// One message of a batch send.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -133,32 +135,41 @@ impl<'a> StoredMessage<'a> {
     /// Appends it.
     #[inline]
     pub fn write(&self, out: &mut Vec<u8>) {
-        let (start, is_long) = (out.len(), self.topic.len() > i8::MAX as usize);
+        let is_long = self.topic.len() > i8::MAX as usize;
         let v6_flag = |host: SocketAddr, flag| if host.is_ipv6() { flag } else { 0 };
         let hosts =
             v6_flag(self.born_host, flags::BORN_HOST_V6) | v6_flag(self.store_host, flags::STORE_HOST_V6);
-        let magic = if is_long { LONG_TOPIC_MAGIC } else { MAGIC };
-        let checksum = crc32fast::hash(self.body) & i32::MAX as u32;
-        out.extend_from_slice(
-            [0, magic, checksum, self.queue, self.flag].map(u32::to_be_bytes).as_flattened(),
-        );
-        out.extend_from_slice([self.offset, self.position].map(u64::to_be_bytes).as_flattened());
-        out.extend((self.sys_flag | hosts).to_be_bytes());
-        for (time, host) in [(self.born_at, self.born_host), (self.stored_at, self.store_host)] {
-            out.extend(time.to_be_bytes());
-            match host.ip() {
-                IpAddr::V4(ip) => out.extend(ip.octets()),
-                IpAddr::V6(ip) => out.extend(ip.octets()),
+        let mut head = [0; HEAD_BYTES_MAX];
+        let mut rest = &mut head[size_of::<u32>()..];
+        rest.put_u32(if is_long { LONG_TOPIC_MAGIC } else { MAGIC });
+        rest.put_u32(crc32fast::hash(self.body) & i32::MAX as u32);
+        [self.queue, self.flag].into_iter().for_each(|field| rest.put_u32(field));
+        [self.offset, self.position].into_iter().for_each(|field| rest.put_u64(field));
+        rest.put_u32(self.sys_flag | hosts);
+        let mut put_host = |time, host: &SocketAddr| {
+            rest.put_u64(time);
+            match host {
+                SocketAddr::V4(host) => rest.put_u32(host.ip().to_bits()),
+                SocketAddr::V6(host) => rest.put_u128(host.ip().to_bits()),
             }
-            out.extend(u32::from(host.port()).to_be_bytes());
-        }
-        out.extend_from_slice(
-            [self.reconsume_times, 0, 0, self.body.len() as u32].map(u32::to_be_bytes).as_flattened(),
-        );
+            rest.put_u32(host.port().into());
+        };
+        put_host(self.born_at, &self.born_host);
+        put_host(self.stored_at, &self.store_host);
+        [self.reconsume_times, 0, 0, self.body.len() as u32]
+            .into_iter()
+            .for_each(|field| rest.put_u32(field));
+        let (head_len, start) = (HEAD_BYTES_MAX - rest.len(), out.len());
+        // All of it, since a copy of a fixed size needs no call.
+        out.extend_from_slice(&head);
+        out.truncate(start + head_len);
         out.extend_from_slice(self.body);
-        out.extend_from_slice(&(self.topic.len() as u16).to_be_bytes()[usize::from(!is_long)..]);
+        if is_long {
+            out.push((self.topic.len() >> 8) as u8);
+        }
+        out.push(self.topic.len() as u8);
         out.extend_from_slice(self.topic.as_bytes());
-        out.extend((self.properties.len() as u16).to_be_bytes());
+        out.extend_from_slice(&(self.properties.len() as u16).to_be_bytes());
         out.extend_from_slice(self.properties);
         let size = (out.len() - start) as u32;
         out[start..start + 4].copy_from_slice(&size.to_be_bytes());

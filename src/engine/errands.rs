@@ -1,0 +1,56 @@
+//! Reading ahead on the writer's core, while that has nothing to commit.
+//!
+//! On a small host that core is a large part of the machine, and a backlog is often read while nothing is sent.
+
+use super::Shard;
+use super::links::ToWriter;
+use crate::store::Result;
+use crate::store::log::{LogReader, Segment, Span};
+use crate::store::record::Spot;
+use futures_channel::oneshot;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+/// The writer counts as idle once it has had no message to commit for this long.
+const IDLE_MS_MIN: u64 = 50;
+/// With more under way, the writer is not keeping up, and a shard does better by itself.
+const ERRANDS_MAX: usize = 16;
+
+#[derive(Default)]
+pub struct Errands {
+    /// When the writer last committed a message, by the steady clock.
+    pub busy_at: AtomicU64,
+    count: AtomicUsize,
+}
+
+pub struct Errand {
+    segment: Segment,
+    spots: Vec<Spot>,
+    answer: oneshot::Sender<Result<Vec<Span>>>,
+}
+
+impl Errand {
+    pub fn start(self, log: &Rc<LogReader>) {
+        let (Self { segment, spots, answer }, log) = (self, log.clone());
+        glommio::spawn_local(async move { _ = answer.send(log.load_checked(segment, &spots).await) })
+            .detach();
+    }
+}
+
+impl Shard {
+    /// As [`LogReader::load_checked`], on the writer's core if that has time to spare.
+    pub(super) async fn load_checked(&self, segment: Segment, spots: &[Spot]) -> Result<Vec<Span>> {
+        let take = |count| (count < ERRANDS_MAX).then_some(count + 1);
+        if let Some(Errands { busy_at, count }) = &self.common.errands
+            && self.now().steady.0 >= busy_at.load(Relaxed) + IDLE_MS_MIN
+            && count.fetch_update(Relaxed, Relaxed, take).is_ok()
+        {
+            let (answer, answered) = oneshot::channel();
+            self.tell_writer(ToWriter::Errand(Errand { segment, spots: spots.to_vec(), answer }));
+            let loaded = answered.await;
+            count.fetch_sub(1, Relaxed);
+            return loaded.unwrap_or(Ok(Vec::new()));
+        }
+        self.log.load_checked(segment, spots).await
+    }
+}
