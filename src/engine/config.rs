@@ -38,6 +38,12 @@ pub struct Config {
     pub cpus: Option<Vec<usize>>,
     /// The size of new log segments. Default: 1 GiB.
     pub segment_bytes: u64,
+    /// How long a message is kept, unless its topic says otherwise. Default: 72 hours.
+    pub retention: Duration,
+    /// How much the broker keeps of all topics together. Default: no bound.
+    pub retention_bytes: Option<u64>,
+    /// The most that the data directory takes. Default: what its file system has.
+    pub disk_limit: Option<u64>,
     /// The budget that buffers and caches share. Default: 1 GiB.
     pub memory_bytes: u64,
     /// Added to every sync, to show how a slower disk would do. Default: none.
@@ -76,6 +82,9 @@ impl Config {
             shards: None,
             cpus: None,
             segment_bytes: 1 << 30,
+            retention: Duration::from_secs(72 * 3600),
+            retention_bytes: None,
+            disk_limit: None,
             memory_bytes: 1 << 30,
             sync_delay: Duration::ZERO,
             pinned: true,

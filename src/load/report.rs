@@ -231,6 +231,7 @@ impl Run {
     pub(super) fn example(rate: Option<u64>, tally: Tally) -> Result<Self> {
         use crate::model::{LogCounters, Timestamp};
         let status = |messages, syncs| BrokerStatus {
+            disk: Default::default(),
             parked: Default::default(),
             clock_steps: 0,
             version: "1".into(),

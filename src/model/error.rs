@@ -90,6 +90,8 @@ error_codes! {
     Full = 105,
     /// The topic or the whole broker has been closed to sends, or the topic to reads.
     Closed = 106,
+    /// The disk has no room for the topic's sends. The message says what holds the space.
+    DiskFull = 107,
     /// The connection ended after the request was sent. Raised by clients.
     ConnectionLost = 200,
     /// The deadline passed after the request was sent. Raised by clients.

@@ -128,6 +128,8 @@ encoded! {
         pub lag: u64,
         /// Those of them that are leased.
         pub leased: u64,
+        /// How many messages expired or were purged before it had finished them.
+        pub lost: u64,
     }
 
     /// One member of a group.

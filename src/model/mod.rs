@@ -16,6 +16,7 @@ mod lookup;
 mod message;
 mod name;
 mod parking;
+mod retention;
 mod status;
 
 pub use attribute::{Attribute, Compression};
@@ -35,6 +36,7 @@ pub use lookup::{Found, FoundPlace, GroupStanding, Lookup, Standing};
 pub use message::{Message, MessageView};
 pub use name::Name;
 pub use parking::{Fate, LevelCount, ParkedCounts, Placed, Ticket, Transaction, When};
+pub use retention::{DiskUse, GroupUse, Retention, TopicUse};
 pub use status::{
     Appended, BrokerStatus, Fetched, FlushMode, LogCounters, QueueRange, Topic, TopicChange, TopicStatus,
 };

@@ -1,7 +1,10 @@
 //! What a broker's operations answer with, whichever protocol asked.
 
 use super::codec::encoded;
-use super::{Error, ErrorCode, Labels, Name, ParkedCounts, Placed, QueueId, StoredBatch, Timestamp, TopicId};
+use super::{
+    DiskUse, Error, ErrorCode, Labels, Name, ParkedCounts, Placed, QueueId, Retention, StoredBatch,
+    Timestamp, TopicId,
+};
 use serde::Serialize;
 use std::{fmt, str::FromStr};
 
@@ -21,6 +24,8 @@ encoded! {
         pub writable: bool,
         /// Whether consumers may read it. Default: they may.
         pub readable: bool,
+        /// When its messages expire.
+        pub retention: Retention,
         /// What RocketMQ's tools have noted on it.
         #[serde(skip_serializing_if = "Labels::is_empty")]
         pub labels: Labels,
@@ -34,6 +39,9 @@ encoded! {
         Writable(writable: bool) = 2,
         Readable(readable: bool) = 3,
         Label { name: String, value: Option<String> } = 4,
+        RetentionMs(age_ms: Option<u64>) = 5,
+        RetentionBytes(bytes: Option<u64>) = 6,
+        DropsUnconsumed(drops: bool) = 7,
     }
 
     /// The offsets that one queue holds.
@@ -52,6 +60,10 @@ encoded! {
         pub topic: Topic,
         /// One range for each queue, in order.
         pub ranges: Vec<QueueRange>,
+        /// What its messages take in the log, parked ones too.
+        pub bytes: u64,
+        /// How many messages expired or were purged while parked, or before every group had consumed them.
+        pub lost: u64,
     }
 
     /// The acknowledgement of a batch.
@@ -68,6 +80,8 @@ encoded! {
     pub struct Fetched {
         /// Where the next fetch should start.
         pub next_offset: u64,
+        /// The offset of the queue's oldest message. A fetch from before it reads from there.
+        pub start_offset: u64,
         /// The offset after the queue's newest message.
         pub end_offset: u64,
         /// How many queues the topic has now.
@@ -122,6 +136,8 @@ encoded! {
         pub parked: ParkedCounts,
         /// How many times its wall clock has jumped since the start.
         pub clock_steps: u64,
+        /// Its use of its disk.
+        pub disk: DiskUse,
     }
 }
 
@@ -129,7 +145,8 @@ impl Topic {
     /// With the default settings.
     pub fn new(id: TopicId, name: Name, queues: u32) -> Self {
         let (idempotency_window_ms, labels) = (10 * 60 * 1000, Labels::default());
-        Self { id, name, queues, idempotency_window_ms, writable: true, readable: true, labels }
+        let retention = Retention::default();
+        Self { id, name, queues, idempotency_window_ms, writable: true, readable: true, retention, labels }
     }
 
     /// Each of its queues, in order.

@@ -51,3 +51,13 @@ pub enum Damage {
     #[error("the index page is damaged")]
     IndexPage,
 }
+
+impl StoreError {
+    /// Whether it failed for lack of space, so that it may work later.
+    pub fn is_no_space(&self) -> bool {
+        use io::ErrorKind::{QuotaExceeded, StorageFull};
+        // What a failed sync has dropped is not known, whatever its cause.
+        matches!(self, Self::Io { action, cause, .. }
+            if matches!(cause.kind(), StorageFull | QuotaExceeded) && *action != "sync")
+    }
+}

@@ -91,6 +91,9 @@ encoded! {
         DeleteTopic { name: Name } = 20,
         /// Replies [`Reply::Topic`].
         ConfigureTopic { name: Name, changes: Vec<TopicChange> } = 21,
+        /// Expires all that the topic's queues hold, consumed or not. What is parked stays.
+        /// Replies [`Reply::Count`].
+        PurgeTopic { name: Name } = 22,
         /// Replies [`Reply::GroupStatus`].
         DescribeGroup { name: Name } = 32,
         /// Replies [`Reply::Groups`].

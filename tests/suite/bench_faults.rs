@@ -116,7 +116,13 @@ impl StandIn {
                 };
                 let (batches, end) =
                     ((fetch.offset..).zip(&queue[offset..]).map(stored).collect(), queue.len() as u64);
-                Reply::Fetched(Fetched { next_offset: end, end_offset: end, queues: 1, batches })
+                Reply::Fetched(Fetched {
+                    next_offset: end,
+                    start_offset: 0,
+                    end_offset: end,
+                    queues: 1,
+                    batches,
+                })
             }
             other => panic!("the generator has no need of {other:?}"),
         }))

@@ -110,6 +110,9 @@ impl Catalog {
                 }
                 TopicChange::Writable(writable) => topic.writable = writable,
                 TopicChange::Readable(readable) => topic.readable = readable,
+                TopicChange::RetentionMs(age_ms) => topic.retention.age_ms = age_ms,
+                TopicChange::RetentionBytes(bytes) => topic.retention.bytes = bytes,
+                TopicChange::DropsUnconsumed(drops) => topic.retention.drops_unconsumed = drops,
                 TopicChange::Label { name, value } => topic.labels.set(name, value)?,
             }
         }

@@ -137,6 +137,7 @@ fn is_repeatable(request: &Request) -> bool {
         | Request::GrowTopic { .. }
         | Request::DeleteTopic { .. }
         | Request::ResetGroup { .. }
+        | Request::PurgeTopic { .. }
         | Request::DeleteGroup { .. } => false,
     }
 }

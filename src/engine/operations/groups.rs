@@ -149,6 +149,7 @@ impl Shard {
                     end,
                     lag: unfinished,
                     leased,
+                    lost: 0,
                 },
             ));
             let (filter, retrying) = (filter.cloned().unwrap_or_default(), retrying(&name));

@@ -53,6 +53,7 @@ impl Shard {
             log: self.common.counters.get(),
             parked: counts.into_iter().reduce(sum).unwrap_or_default(),
             clock_steps: self.common.clock_steps.load(Relaxed),
+            disk: Default::default(),
         })
     }
 

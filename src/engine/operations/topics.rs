@@ -88,6 +88,11 @@ impl Shard {
             let start = owner.offset_of(queue, Start::Beginning).await?;
             Ok(QueueRange { start, end: owner.offset_of(queue, Start::End).await? })
         };
-        Ok(TopicStatus { ranges: self.of_each_queue(topic.queue_ids(), range).await?, topic })
+        Ok(TopicStatus {
+            ranges: self.of_each_queue(topic.queue_ids(), range).await?,
+            topic,
+            bytes: 0,
+            lost: 0,
+        })
     }
 }

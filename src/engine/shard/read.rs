@@ -186,7 +186,13 @@ impl Shard {
                 break;
             }
         }
-        Ok(Fetched { next_offset: selection.next_offset, end_offset, queues, batches: selection.batches })
+        Ok(Fetched {
+            next_offset: selection.next_offset,
+            start_offset: 0,
+            end_offset,
+            queues,
+            batches: selection.batches,
+        })
     }
 
     /// The answer to a request that comes too late.

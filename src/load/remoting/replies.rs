@@ -56,6 +56,7 @@ pub fn pulled(
     let (next_offset, end_offset) = (header.get("nextBeginOffset")?, header.get("maxOffset")?);
     Ok(Reply::Fetched(Fetched {
         next_offset,
+        start_offset: header.optional("minOffset")?.unwrap_or(0),
         end_offset,
         queues: 0,
         batches: first.map(batch).into_iter().collect(),

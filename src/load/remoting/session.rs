@@ -145,7 +145,16 @@ impl Target for Session<'_> {
         let flush =
             if self.setting("flushDiskType") == "SYNC_FLUSH" { FlushMode::Group } else { FlushMode::Async };
         let (shards, log, parked, clock_steps) = Default::default();
-        Ok(BrokerStatus { version, started_at: Timestamp(0), flush, shards, log, parked, clock_steps })
+        Ok(BrokerStatus {
+            version,
+            started_at: Timestamp(0),
+            flush,
+            shards,
+            log,
+            parked,
+            clock_steps,
+            disk: Default::default(),
+        })
     }
 
     fn create_topics(&mut self, settings: &Settings) -> Result<()> {

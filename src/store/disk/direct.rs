@@ -1,6 +1,6 @@
 //! The real disk: O_DIRECT files on io_uring.
 
-use super::{Access, BLOCK_BYTES, Blocks, Disk, File};
+use super::{Access, BLOCK_BYTES, Blocks, Disk, File, Volume};
 use crate::store::{Result, StoreError};
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -114,6 +114,20 @@ impl Disk for DirectDisk {
 
     async fn sync_folder(&self, folder: &str) -> Result<()> {
         self.blocking("sync", folder, |path| fs::File::open(path)?.sync_all()).await
+    }
+
+    async fn folder_bytes(&self, folder: &str) -> Result<u64> {
+        // A file may be removed meanwhile.
+        let size = |entry: io::Result<fs::DirEntry>| Ok(entry?.metadata().map_or(0, |file| file.len()));
+        self.blocking("list", folder, move |path| fs::read_dir(path)?.map(size).sum()).await
+    }
+
+    async fn volume(&self) -> Result<Volume> {
+        let status = rustix::fs::statvfs(&self.root).map_err(failed("measure", &self.root))?;
+        Ok(Volume {
+            total_bytes: status.f_blocks * status.f_frsize,
+            free_bytes: status.f_bavail * status.f_frsize,
+        })
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod blocks;
 mod direct;
+mod draft;
 mod lent;
 mod simulated;
 
@@ -32,6 +33,14 @@ pub enum Access {
     WriteThrough,
 }
 
+/// The file system that has a data directory.
+#[derive(Clone, Copy, Debug)]
+pub struct Volume {
+    pub total_bytes: u64,
+    /// What an ordinary user may still fill.
+    pub free_bytes: u64,
+}
+
 /// A data directory. Names are relative to it, and `""` is the directory itself.
 #[async_trait(?Send)]
 pub trait Disk: Send + Sync {
@@ -44,6 +53,9 @@ pub trait Disk: Send + Sync {
     async fn remove(&self, name: &str) -> Result<()>;
     /// Makes the folder's entries durable.
     async fn sync_folder(&self, folder: &str) -> Result<()>;
+    /// The sum of the sizes of the folder's files.
+    async fn folder_bytes(&self, folder: &str) -> Result<u64>;
+    async fn volume(&self) -> Result<Volume>;
 }
 
 /// An open file. Offsets and lengths are multiples of [`BLOCK_BYTES`].
@@ -59,18 +71,4 @@ pub trait File {
     /// Writes all of `blocks`, and hands them back for sharing.
     async fn write(&self, offset: u64, blocks: Blocks) -> Result<Bytes>;
     async fn sync(&self) -> Result<()>;
-}
-
-impl dyn Disk + '_ {
-    /// Durably puts a file in place, whole or not at all: `content`, then zeros up to `size`.
-    pub async fn publish(&self, folder: &str, name: &str, content: &[u8], size: u64) -> Result<()> {
-        // Unique, because two shards may rebuild one index run at once.
-        let partial = format!("{folder}/{name}.{:08x}{PARTIAL_SUFFIX}", fastrand::u32(..));
-        let file = self.open(&partial, Access::Create).await?;
-        file.allocate(size.max(round_up(content.len()) as u64)).await?;
-        file.write(0, Blocks::filled(content.len(), |bytes| bytes.copy_from_slice(content))).await?;
-        file.sync().await?;
-        self.rename(&partial, &format!("{folder}/{name}")).await?;
-        self.sync_folder(folder).await
-    }
 }

@@ -1,6 +1,6 @@
 //! A disk in memory that loses power.
 
-use super::{Access, Blocks, Disk, File};
+use super::{Access, Blocks, Disk, File, Volume};
 use crate::store::{Result, StoreError};
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -222,6 +222,19 @@ impl Disk for SimulatedDisk {
             inside.for_each(|change| change.apply(synced_names));
         };
         self.change(folder, |_| Ok(()), sync).await
+    }
+
+    async fn folder_bytes(&self, folder: &str) -> Result<u64> {
+        self.inspect(folder, |platter| {
+            let files = platter.names.keys().filter(|name| folder_of(name) == folder);
+            Ok(files
+                .filter_map(|name| Some(platter.files[platter.file(name).ok()?].written.len() as u64))
+                .sum())
+        })
+    }
+
+    async fn volume(&self) -> Result<Volume> {
+        Ok(Volume { total_bytes: 1 << 40, free_bytes: 1 << 40 })
     }
 }
 

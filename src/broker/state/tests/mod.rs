@@ -288,7 +288,7 @@ impl Rig {
         let next_offset = pick.offsets.end.min(pick.offsets.start + u64::from(messages_max));
         let mut batches = self.stored(pick.queue)[pick.offsets.start as usize..next_offset as usize].to_vec();
         batches.retain(|batch| batch.messages.iter().all(|message| pick.filter.selects(&message)));
-        let fetched = Fetched { next_offset, end_offset: 0, queues: 1, batches };
+        let fetched = Fetched { next_offset, start_offset: 0, end_offset: 0, queues: 1, batches };
         Self::deliveries(
             self.decide(self.owner(pick.queue), |state, now, log| {
                 state.grant(&ask, &pick, fetched, now, log)
