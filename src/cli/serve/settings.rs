@@ -48,7 +48,19 @@ pub struct Settings {
     #[arg(long, value_name = "SIZE")]
     #[serde(deserialize_with = "as_a_flag")]
     segment_size: Option<ByteSize>,
-    /// The budget that buffers and caches share [default: 1GiB]
+    /// How long a message is kept, unless its topic says otherwise; longer while a group needs it [default: 72h]
+    #[arg(long, value_name = "TIME")]
+    #[serde(deserialize_with = "as_a_flag")]
+    retention: Option<humantime::Duration>,
+    /// How much is kept of all topics together; more while a group needs it [default: no bound]
+    #[arg(long, value_name = "SIZE")]
+    #[serde(deserialize_with = "as_a_flag")]
+    retention_size: Option<ByteSize>,
+    /// The most that the data directory takes; sends are refused to keep to it [default: what its volume has]
+    #[arg(long, value_name = "SIZE")]
+    #[serde(deserialize_with = "as_a_flag")]
+    disk_limit: Option<ByteSize>,
+    /// The budget that buffers and caches share [default: 1GiB, or less under a cgroup's limit]
     #[arg(long, value_name = "SIZE")]
     #[serde(deserialize_with = "as_a_flag")]
     memory: Option<ByteSize>,
@@ -154,6 +166,9 @@ impl Settings {
         set(&mut config.shards, self.shards);
         set(&mut config.cpus, self.cpus.map(|cpus| cpus.0));
         set(&mut config.segment_bytes, self.segment_size.map(|size| size.0));
+        set(&mut config.retention, self.retention);
+        set(&mut config.retention_bytes, self.retention_size.map(|size| size.0));
+        set(&mut config.disk_limit, self.disk_limit.map(|size| size.0));
         set(&mut config.memory_bytes, self.memory.map(|size| size.0));
         set(&mut config.sync_delay, self.sync_delay);
         set(&mut config.delay_levels, self.delay_levels.map(|levels| levels.0));
@@ -215,6 +230,17 @@ mod tests {
         );
         assert_eq!((config.memory_bytes, config.flush_window), (64 << 20, Duration::from_millis(2)));
         assert_eq!((config.segment_bytes, config.listen.port()), (1 << 30, 7600));
+    }
+
+    #[test]
+    fn the_bounds_on_age_and_space_reach_the_broker() {
+        let file = "retention = '2days'\nretention-size = '1GiB'\ndisk-limit = 67108864";
+        let mut config = Config::new("");
+        toml::from_str::<Settings>(file).unwrap().apply(&mut config);
+        assert_eq!(
+            (config.retention.as_secs(), config.retention_bytes, config.disk_limit),
+            (172_800, Some(1 << 30), Some(64 << 20))
+        );
     }
 
     #[test]

@@ -19,7 +19,7 @@ use std::time::Duration;
 type Setter = fn(&mut Config, &Entry) -> Result<()>;
 
 /// Each key that stands alone, the flag that means the same, and how its value is read.
-const KEYS: [(&str, &str, Setter); 15] = [
+const KEYS: [(&str, &str, Setter); 16] = [
     ("brokerClusterName", "cluster-name", |to, it| set(&mut to.remoting.cluster_name, it.parse())),
     ("brokerName", "broker-name", |to, it| set(&mut to.remoting.broker_name, it.parse().map(Some))),
     ("namesrvAddr", "namesrv", |to, it| {
@@ -42,6 +42,7 @@ const KEYS: [(&str, &str, Setter); 15] = [
     }),
     ("maxMessageSize", "max-message-size", |to, it| set(&mut to.body_bytes_max, it.number("bytes"))),
     ("mappedFileSizeCommitLog", "segment-size", |to, it| set(&mut to.segment_bytes, it.number("bytes"))),
+    ("fileReservedTime", "retention", |to, it| set(&mut to.retention, hours(it))),
     ("defaultTopicQueueNums", "default-queues", |to, it| {
         set(&mut to.default_queues, it.number("a count").map(Some))
     }),
@@ -140,6 +141,10 @@ fn set<T>(setting: &mut T, value: Result<T>) -> Result<()> {
 
 fn milliseconds(entry: &Entry) -> Result<Duration> {
     entry.number("milliseconds").map(Duration::from_millis)
+}
+
+fn hours(entry: &Entry) -> Result<Duration> {
+    entry.number::<u32>("hours").map(|hours| Duration::from_secs(u64::from(hours) * 3600))
 }
 
 fn switch(entry: &Entry) -> Result<bool> {

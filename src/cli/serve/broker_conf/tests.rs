@@ -17,7 +17,7 @@ fn every_key_keeps_its_meaning_and_unit() {
     let text = "brokerClusterName=c\nbrokerName=b\nnamesrvAddr=n:1;m:2;\nflushDiskType=ASYNC_FLUSH\n\
         messageDelayLevel=1s 2M 3h 1d\ntransactionTimeOut=1500\ntransactionCheckInterval=2500\n\
         transactionCheckMax=3\ntimerMaxDelaySec=90\nmaxMessageSize=65536\nmappedFileSizeCommitLog=2097152\n\
-        autoCreateTopicEnable=false\nautoCreateSubscriptionGroup=FALSE\ndefaultTopicQueueNums=4";
+        autoCreateTopicEnable=false\nautoCreateSubscriptionGroup=FALSE\ndefaultTopicQueueNums=4\nfileReservedTime=48";
     let Parsed { config: it, idle_keys, .. } = with_store(text).unwrap();
     assert_eq!((idle_keys.len(), it.data_dir.to_str(), it.flush), (0, Some("/data"), FlushMode::Async));
     assert_eq!(it.delay_levels, [1, 120, 10_800, 86_400].map(Duration::from_secs));
@@ -25,6 +25,7 @@ fn every_key_keeps_its_meaning_and_unit() {
     assert_eq!(waits, [1500, 2500, 90_000].map(Duration::from_millis));
     assert_eq!((it.transaction_checks_max, it.default_queues), (3, Some(4)));
     assert_eq!((it.body_bytes_max, it.segment_bytes), (64 << 10, 2 << 20));
+    assert_eq!(it.retention, Duration::from_secs(48 * 3600));
     let it = it.remoting;
     assert_eq!((it.cluster_name.as_str(), it.broker_name), ("c", "b".parse().ok()));
     assert_eq!(
@@ -76,6 +77,7 @@ fn a_bad_value_is_named_with_its_key_and_line() {
         ("listenPort=70000", "a port up to 65535"),
         ("maxMessageSize=4M", "must be bytes"),
         ("transactionTimeOut=-1", "must be milliseconds"),
+        ("fileReservedTime=3d", "must be hours"),
         ("flushDiskType=SYNC", "neither SYNC_FLUSH nor ASYNC_FLUSH"),
         ("messageDelayLevel=1s 5", "\"5\" is not a time"),
         ("autoCreateTopicEnable=ture", "neither true nor false"),
