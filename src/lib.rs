@@ -4,6 +4,15 @@ pub mod model;
 pub mod wire;
 
 #[cfg(feature = "server")]
+mod hashing;
+
+#[cfg(all(feature = "server", not(test)))]
+mod runtime;
+
+#[cfg(all(feature = "server", test))]
+use simulation::runtime;
+
+#[cfg(feature = "server")]
 mod store;
 
 #[cfg(feature = "server")]
@@ -11,6 +20,9 @@ mod broker;
 
 #[cfg(feature = "server")]
 mod engine;
+
+#[cfg(all(feature = "server", test))]
+mod simulation;
 
 #[cfg(feature = "server")]
 pub mod namesrv;

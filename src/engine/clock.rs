@@ -2,6 +2,7 @@
 
 use crate::broker::Now;
 use crate::model::Timestamp;
+use crate::runtime;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
@@ -19,7 +20,7 @@ impl ClockOffset {
     }
 
     fn wall_nanos(&self) -> i128 {
-        let since_epoch = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let since_epoch = runtime::wall_time().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         since_epoch.as_nanos() as i128 + i128::from(self.0.load(Relaxed)) * NANOS_A_MILLISECOND
     }
 }
@@ -34,7 +35,7 @@ impl Clock {
     pub fn new(offset: ClockOffset) -> Self {
         // The wall clock is read first, so that the steady one is never ahead of it.
         let started_nanos = offset.wall_nanos();
-        Self { offset, started: Instant::now(), started_nanos }
+        Self { offset, started: runtime::now(), started_nanos }
     }
 
     pub fn started_at(&self) -> Timestamp {
@@ -57,7 +58,7 @@ impl Clock {
 
     #[inline]
     fn steady_nanos(&self) -> i128 {
-        self.started_nanos + self.started.elapsed().as_nanos() as i128
+        self.started_nanos + (runtime::now() - self.started).as_nanos() as i128
     }
 }
 

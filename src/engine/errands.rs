@@ -4,6 +4,7 @@
 
 use super::Shard;
 use super::links::ToWriter;
+use crate::runtime;
 use crate::store::Result;
 use crate::store::log::{LogReader, Segment, Span};
 use crate::store::record::Spot;
@@ -32,7 +33,7 @@ pub struct Errand {
 impl Errand {
     pub fn start(self, log: &Rc<LogReader>) {
         let (Self { segment, spots, answer }, log) = (self, log.clone());
-        glommio::spawn_local(async move { _ = answer.send(log.load_checked(segment, &spots).await) })
+        runtime::spawn_local(async move { _ = answer.send(log.load_checked(segment, &spots).await) })
             .detach();
     }
 }

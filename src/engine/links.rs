@@ -6,12 +6,12 @@
 use super::{Shard, errands::Errand};
 use crate::broker::{Audience, Mark};
 use crate::model::LogCounters;
+use crate::runtime::{SharedReceiver, SharedSender, new_bounded};
 use crate::store::index::Generation;
 use crate::store::log::Submission;
 use crate::store::record::Records;
 use crate::store::{StoreError, checkpoint::Checkpoint};
 use bytes::Bytes;
-use glommio::channels::shared_channel::{SharedReceiver, SharedSender, new_bounded};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{ops::Range, rc::Rc, sync::Arc};
 use sync_wrapper::SyncWrapper;

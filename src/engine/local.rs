@@ -1,5 +1,6 @@
 //! Waiting, between the tasks of one core.
 
+use crate::runtime;
 use futures_lite::future;
 use std::cell::{Cell, RefCell};
 use std::task::{Poll, Waker};
@@ -153,7 +154,7 @@ impl<T> Outbox<T> {
 /// The output of `work`, or `None` if it takes longer than `limit`.
 pub async fn timeout<T>(limit: Duration, work: impl Future<Output = T>) -> Option<T> {
     future::or(async { Some(work.await) }, async {
-        glommio::timer::sleep(limit).await;
+        runtime::sleep(limit).await;
         None
     })
     .await

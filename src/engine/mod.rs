@@ -15,13 +15,17 @@ mod local;
 mod operations;
 mod remoting_config;
 mod shard;
+mod threads;
 mod writer;
 
 pub use clock::ClockOffset;
 pub use config::Config;
-pub use cores::{Engine, Plan, Stopper};
+pub use cores::Stopper;
+#[cfg(test)]
+pub use cores::assemble;
 pub use error::ServerError;
 pub use local::{Credit, Permit, Signal, timeout};
 pub use operations::{Located, Membership, Pulled, Reading, Resume, SendBack, Stored};
 pub use remoting_config::{Listen, RemotingConfig};
 pub use shard::{Read, Shard};
+pub use threads::{Engine, Plan};

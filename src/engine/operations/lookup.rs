@@ -4,6 +4,7 @@ use super::Located;
 use crate::broker::{OPERATOR, budget, check_queue};
 use crate::engine::Shard;
 use crate::engine::shard::unreadable;
+use crate::hashing::HashSet;
 use crate::model::limits::{FETCH_BYTES_MAX, LISTING_MAX};
 use crate::model::{
     Batch, BatchBuilder, Found, FoundPlace, GroupId, GroupStanding, Lookup, MessageId, MessageView, Origin,
@@ -13,7 +14,7 @@ use crate::store::fact::{Fact, Group, id_hash, key_hash};
 use crate::store::index::{Extent, RunId, Target};
 use crate::store::{log::Loaded, record::Spot};
 use std::ops::{Bound, RangeBounds};
-use std::{cmp::Reverse, collections::HashSet, rc::Rc};
+use std::{cmp::Reverse, rc::Rc};
 
 /// How many of a hash's records are read at once.
 const READ_RECORDS: usize = 16;
@@ -53,7 +54,7 @@ struct Hits {
 
 impl Hits {
     fn new(query: Query, count_max: usize) -> Self {
-        Self { query, found: Vec::new(), count_max, bytes: 0, ids: HashSet::new() }
+        Self { query, found: Vec::new(), count_max, bytes: 0, ids: HashSet::default() }
     }
 
     fn is_full(&self) -> bool {

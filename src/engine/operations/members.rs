@@ -8,6 +8,7 @@ use crate::model::{
     Assignment, Error, ErrorCode, Filter, Joiner, MemberId, Mode, Name, QueueId, QueueOffset, Result, Start,
     Subscription, Topic,
 };
+use crate::runtime;
 use std::{cell::Cell, rc::Rc, time::Instant};
 
 /// Members come back this often, which is when overdue handovers and silent members are noticed.
@@ -230,7 +231,7 @@ impl Shard {
             state.rosters.share(key, member)
         };
         let mut share = look()?;
-        while share.generation == seen && Instant::now() < deadline {
+        while share.generation == seen && runtime::now() < deadline {
             self.hold(Awaited::Roster(key), deadline).await?;
             share = look()?;
         }

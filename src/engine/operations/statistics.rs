@@ -3,6 +3,7 @@
 use crate::broker::{FlowFigures, GROUP_PERIODS_MS, Move, Rate, RosterKey};
 use crate::engine::Shard;
 use crate::model::{GroupId, Name, QueueId, Result, Start, StoredBatch, Timestamp, Topic};
+use crate::runtime;
 use crate::store::fact::Fact;
 use std::rc::Rc;
 
@@ -154,7 +155,7 @@ impl Shard {
                 None => None,
             };
             readings.push(QueueReading { offset: backlog.watermark, handed_out, end: backlog.end, reached });
-            glommio::yield_if_needed().await;
+            runtime::yield_if_needed().await;
         }
         Ok(readings)
     }
@@ -168,7 +169,7 @@ impl Shard {
             for queue in queues {
                 let first = shard.stored_at(queue, 0).await?.map(|time| (time, queue));
                 oldest = oldest.into_iter().chain(first).min();
-                glommio::yield_if_needed().await;
+                runtime::yield_if_needed().await;
             }
             shard.oldest.set(oldest);
             Ok(oldest.map(|(time, _)| time))

@@ -3,6 +3,7 @@
 use super::{Awaited, Phase, Shard, Trigger};
 use crate::broker::{Changed, Sealed, Wanted, retry_topic_name};
 use crate::engine::links::{ToShard, ToWriter};
+use crate::runtime;
 use crate::store::Result;
 use crate::store::checkpoint::Checkpoint;
 use crate::store::fact::{Fact, Setting};
@@ -124,6 +125,6 @@ impl Shard {
         let save = async move {
             shard.to_writer.push(try_join_all(writes).await.map_or_else(ToWriter::Failed, |_| saved))
         };
-        glommio::spawn_local(save).detach();
+        runtime::spawn_local(save).detach();
     }
 }

@@ -4,6 +4,7 @@
 
 use super::Shard;
 use crate::model::{Error, ErrorCode, QueueId, Result};
+use crate::runtime;
 use crate::store::index;
 use futures_channel::oneshot;
 use std::rc::Rc;
@@ -64,7 +65,7 @@ impl Shard {
         let (sender, receiver) = oneshot::channel();
         let start = |owner: &Rc<Self>, answer: Answer<Result<T>>| {
             let owner = owner.clone();
-            glommio::spawn_local(async move { answer.send(&owner, work(owner.clone()).await) }).detach();
+            runtime::spawn_local(async move { answer.send(&owner, work(owner.clone()).await) }).detach();
         };
         self.call(on, start, |result| _ = sender.send(result));
         receiver.await.map_err(abandoned)?

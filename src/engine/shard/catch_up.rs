@@ -1,8 +1,8 @@
 //! What a shard remembers of the readers that are behind: how many there are, and where each goes next. No I/O.
 
+use crate::hashing::HashSet;
 use crate::model::QueueId;
 use crate::store::index::Entry;
-use foldhash::HashSet;
 use hashlink::LruCache;
 
 /// Reading further ahead than this gains nothing.

@@ -4,8 +4,9 @@
 use super::Want;
 use crate::broker::RosterKey;
 use crate::engine::local::{Signal, timeout};
+use crate::hashing::HashMap;
 use crate::model::QueueId;
-use foldhash::HashMap;
+use crate::runtime;
 use futures_channel::oneshot;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -74,12 +75,12 @@ impl HeldRequests {
             let alarm = self.alarm.get();
             let moved = self.needed_sooner.until(|| self.alarm.get() != alarm);
             match alarm {
-                Some(alarm) => _ = timeout(alarm.saturating_duration_since(Instant::now()), moved).await,
+                Some(alarm) => _ = timeout(alarm.saturating_duration_since(runtime::now()), moved).await,
                 None => moved.await,
             }
             let (mut by_deadline, mut by_awaited) =
                 (self.by_deadline.borrow_mut(), self.by_awaited.borrow_mut());
-            let later = by_deadline.split_off(&(Instant::now(), u64::MAX));
+            let later = by_deadline.split_off(&(runtime::now(), u64::MAX));
             for (key, (awaited, _)) in std::mem::replace(&mut *by_deadline, later) {
                 if by_awaited.get_mut(&awaited).is_some_and(|keys| keys.remove(&key) && keys.is_empty()) {
                     by_awaited.remove(&awaited);

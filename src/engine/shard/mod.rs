@@ -20,15 +20,14 @@ use super::cores::Common;
 use super::links::{Job, ShardLinks, ToPeer, ToWriter};
 use super::local::{Credit, Outbox, Signal};
 use crate::broker::{Meters, Now, State};
+use crate::hashing::HashMap;
 use crate::model::{Fate, Name, QueueId, Result, Timestamp};
+use crate::runtime::{LowPriority, SharedReceiver, SharedSender, spawn_local};
 use crate::store::StoreError;
 use crate::store::index::Archive;
 use crate::store::log::{LogReader, Segment};
-use foldhash::HashMap;
 use futures_channel::oneshot;
 use futures_lite::future;
-use glommio::channels::shared_channel::{SharedReceiver, SharedSender};
-use glommio::{Latency, Shares, TaskQueueHandle, spawn_local};
 use smallvec::SmallVec;
 use std::cell::{Cell, RefCell};
 use std::{any::Any, rc::Rc, sync::Arc};
@@ -83,7 +82,7 @@ pub struct Shard {
     pub(super) archive: Rc<Archive>,
     /// The segment that the queues' recent entries are in.
     segment: Cell<Segment>,
-    catch_up: TaskQueueHandle,
+    catch_up: LowPriority,
     behind: RefCell<catch_up::CatchUp>,
     disk_reads: Rc<Credit>,
 
@@ -100,7 +99,6 @@ pub struct Shard {
 impl Shard {
     fn new(number: usize, common: Arc<Common>) -> Self {
         let sizes = common.sizes;
-        let shares = Shares::Static(CATCH_UP_SHARES);
         Self {
             number,
             state: State::new(
@@ -129,7 +127,7 @@ impl Shard {
             log: LogReader::new(common.disk.clone(), sizes.read_ahead),
             archive: Archive::new(common.disk.clone(), sizes.index_pages).into(),
             segment: Segment { base: 0, size: 0 }.into(),
-            catch_up: glommio::executor().create_task_queue(shares, Latency::NotImportant, "catch-up"),
+            catch_up: LowPriority::new(CATCH_UP_SHARES, "catch-up"),
             behind: catch_up::CatchUp::new(sizes.read_ahead).into(),
             disk_reads: Credit::new(sizes.disk_reads),
             admission: Credit::new(sizes.admission),

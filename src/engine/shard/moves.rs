@@ -3,6 +3,7 @@
 use super::{Phase, Read, Shard};
 use crate::broker::{Failure, Log, Need, Now, State};
 use crate::model::{Batch, Error, QueueId, Result, StoredBatch};
+use crate::runtime;
 use std::{collections::VecDeque, ops::Range, rc::Rc, time::Duration};
 
 /// Reads of due records run ahead of their release, this many of this size.
@@ -31,7 +32,7 @@ impl Shard {
                     (self.state.borrow_mut().take_leaving(RELEASE_BYTES, !self.is_stopping()), self.clone());
                 let memory = self.admission.take(spots.iter().map(|spot| spot.size as usize).sum());
                 reads
-                    .push_back(glommio::spawn_local(async move { (shard.read_spots(&spots).await, memory) }));
+                    .push_back(runtime::spawn_local(async move { (shard.read_spots(&spots).await, memory) }));
             }
             let Some(read) = reads.pop_front() else { continue };
             let (records, memory) = read.await;
@@ -44,7 +45,7 @@ impl Shard {
             self.release(records.collect()).await;
             self.after_commit(move |_| drop(memory));
             // Lets the writer have these while the next are prepared.
-            glommio::executor().yield_now().await;
+            runtime::yield_now().await;
         }
     }
 
@@ -67,10 +68,10 @@ impl Shard {
         tracing::error!(position, "a parked message stays parked for now: {error}");
         let shard = Rc::downgrade(self);
         let put_back = async move {
-            glommio::timer::sleep(RELEASE_PAUSE).await;
+            runtime::sleep(RELEASE_PAUSE).await;
             shard.upgrade().inspect(|shard| shard.decide(|state, _| state.put_back(position)));
         };
-        glommio::spawn_local(put_back).detach();
+        runtime::spawn_local(put_back).detach();
     }
 
     /// Carries each failure out, or else gives its messages back. Does not wait for the commit.

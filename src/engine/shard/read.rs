@@ -46,11 +46,7 @@ impl Shard {
             shard.behind.borrow_mut().extend(queue, offset - 1, &ahead);
             Some(())
         };
-        self.at_low_priority(work).detach();
-    }
-
-    fn at_low_priority<T: 'static>(&self, work: impl Future<Output = T> + 'static) -> glommio::Task<T> {
-        glommio::spawn_local_into(work, self.catch_up).expect("the task queue lives as long as its shard")
+        self.catch_up.spawn(work).detach();
     }
 
     fn read_kept(&self, queue: QueueId, read: &Read) -> Result<Option<Fetched>> {
@@ -90,7 +86,7 @@ impl Shard {
             };
             shard.fetched(queue, &read, entries, records.map_err(unreadable)?)
         };
-        self.at_low_priority(work).await
+        self.catch_up.spawn(work).await
     }
 
     pub(in crate::engine) async fn read_anywhere(

@@ -4,9 +4,10 @@
 //! have changed. So a quiet poll costs no hop, and a new message wakes one probe and not one for each waiter.
 
 use super::{Awaited, Shard};
+use crate::hashing::{HashMap, HashSet};
 use crate::model::limits::FETCH_WAIT_MS_MAX;
 use crate::model::{Error, GroupId, MemberId, Name, Result, TopicId};
-use foldhash::{HashMap, HashSet};
+use crate::runtime;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -100,7 +101,7 @@ impl Shard {
             let want = want()?;
             let market = self.market(&want);
             let Some(owner) = market.choose(is_eager) else {
-                if Instant::now() >= deadline {
+                if runtime::now() >= deadline {
                     return Ok(None);
                 }
                 self.hold(Awaited::Supply(want), deadline).await?;
@@ -119,15 +120,15 @@ impl Shard {
             }
             match supplied?.found {
                 Some(found) => return Ok(Some(found)),
-                None if !is_eager && Instant::now() >= deadline => return Ok(None),
-                None if has_more => glommio::executor().yield_now().await,
+                None if !is_eager && runtime::now() >= deadline => return Ok(None),
+                None if has_more => runtime::yield_now().await,
                 None => {}
             }
         }
     }
 
     pub(in crate::engine) fn deadline(wait_ms: u32) -> Instant {
-        Instant::now() + Duration::from_millis(wait_ms.min(FETCH_WAIT_MS_MAX).into())
+        runtime::now() + Duration::from_millis(wait_ms.min(FETCH_WAIT_MS_MAX).into())
     }
 
     /// Waits until `awaited` may have changed, or until `deadline`.

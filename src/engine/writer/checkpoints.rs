@@ -6,6 +6,7 @@
 use super::{Result, Shards};
 use crate::engine::cores::Common;
 use crate::engine::links::{ToShard, ToWriter};
+use crate::runtime;
 use crate::store::checkpoint::Checkpoint;
 use crate::store::index::Generation;
 use crate::store::log::Tip;
@@ -89,7 +90,7 @@ impl Checkpoints {
             let (checkpoint, disk) =
                 (Checkpoint { tip: generation.end, generations, parts }, self.common.disk.clone());
             self.publishing = Some(
-                glommio::spawn_local(async move { Ok(checkpoint.publish(&*disk).await?) }).boxed_local(),
+                runtime::spawn_local(async move { Ok(checkpoint.publish(&*disk).await?) }).boxed_local(),
             );
         }
         let Some(publishing) = &mut self.publishing else { return Poll::Pending };

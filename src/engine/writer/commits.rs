@@ -7,10 +7,10 @@ use crate::broker::{Audience, FRAME_BYTES_MAX, Pace, Pacer, Waiting};
 use crate::engine::cores::Common;
 use crate::engine::links::{Submitted, ToShard, ToWriter};
 use crate::model::{FlushMode, LogCounters};
+use crate::runtime::{self, Timer};
 use crate::store::disk::free_returned;
 use crate::store::log::{Appender, LogReader, Written};
 use futures_lite::future::{self, BoxedLocal, FutureExt};
-use glommio::timer::Timer;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
@@ -104,7 +104,7 @@ impl Commits<'_> {
         while self.shards_serving > 0 || !self.queue.is_empty() || !self.writes.is_empty() {
             let wake_at = [self.start_writes().await?, self.start_sync()].into_iter().flatten().min();
             if self.alarm.as_ref().map(|(at, _)| *at) != wake_at {
-                self.alarm = wake_at.map(|at| (at, Timer::new(at.saturating_duration_since(Instant::now()))));
+                self.alarm = wake_at.map(|at| (at, Timer::new(at.saturating_duration_since(runtime::now()))));
             }
             if let Some((write, written)) = future::poll_fn(|context| self.poll_events(context)).await? {
                 self.commit(write, written).await?;
@@ -139,7 +139,7 @@ impl Commits<'_> {
     }
 
     fn receive(&mut self, shard: usize, mail: Vec<ToWriter>) -> Result<()> {
-        let now = Instant::now();
+        let now = runtime::now();
         for item in mail {
             match item {
                 ToWriter::Submit(submitted) => {
@@ -163,7 +163,7 @@ impl Commits<'_> {
             && self.checkpoints.unpublished() <= UNPUBLISHED_MAX
         {
             let waiting = Waiting { requests: self.queued_requests, bytes: self.queued_bytes, since: *since };
-            let now = Instant::now();
+            let now = runtime::now();
             match self.pacer.pace(waiting, self.writes.len(), now) {
                 Pace::Now => {}
                 Pace::At(later) => return Ok(Some(later)),
@@ -200,7 +200,7 @@ impl Commits<'_> {
         });
         let count = fitting.count().max(1);
         let write = self.log.append(self.queue.range(..count).map(|(_, submitted, _)| &submitted.records));
-        let done = glommio::spawn_local(write).boxed_local();
+        let done = runtime::spawn_local(write).boxed_local();
         let mut write =
             Write { done, started: now, shares: Vec::new(), requests: 0, records: 0, messages: 0 };
         for (shard, Submitted { records, requests, shared }, _) in self.queue.drain(..count) {
@@ -215,7 +215,7 @@ impl Commits<'_> {
     }
 
     async fn commit(&mut self, write: Write, Written { records, tip }: Written) -> Result<()> {
-        let (now, durable) = (Instant::now(), self.common.config.flush != FlushMode::Async);
+        let (now, durable) = (runtime::now(), self.common.config.flush != FlushMode::Async);
         let behind: usize = self.writes.iter().map(|write| write.requests).sum();
         self.pacer.committed(write.started, now, write.requests + behind + self.queued_requests);
         let bytes = tip.position - std::mem::replace(&mut self.committed, tip.position);
@@ -254,7 +254,7 @@ impl Commits<'_> {
     /// In async mode, starts a sync if one is due, and otherwise returns when one will be.
     fn start_sync(&mut self) -> Option<Instant> {
         let due = self.unsynced_since.filter(|_| self.sync.is_none())? + ASYNC_SYNC_INTERVAL;
-        if due > Instant::now() && !self.checkpoints.awaits_sync() {
+        if due > runtime::now() && !self.checkpoints.awaits_sync() {
             return Some(due);
         }
         let (sync, covered) = (self.log.sync(), self.committed);

@@ -4,8 +4,8 @@ use super::Shards;
 use crate::broker::{Mark, Schedule};
 use crate::engine::cores::Common;
 use crate::engine::links::ToShard;
+use crate::runtime::{self, Timer};
 use futures_lite::FutureExt;
-use glommio::timer::Timer;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
@@ -30,7 +30,7 @@ impl<'a> Scan<'a> {
         Self {
             common,
             schedule: Schedule::default(),
-            alarm: (Instant::now(), Timer::new(Duration::ZERO)),
+            alarm: (runtime::now(), Timer::new(Duration::ZERO)),
             lead_ms: 0,
         }
     }
@@ -40,7 +40,7 @@ impl<'a> Scan<'a> {
         unmarks.into_iter().for_each(|position| self.schedule.remove(position));
         self.common.scheduled.store(self.schedule.count(), Relaxed);
         let sleep = self.sleep();
-        if Instant::now() + sleep + Duration::from_micros(100) < self.alarm.0 {
+        if runtime::now() + sleep + Duration::from_micros(100) < self.alarm.0 {
             self.set_alarm(sleep);
         }
     }
@@ -78,7 +78,7 @@ impl<'a> Scan<'a> {
     fn set_alarm(&mut self, sleep: Duration) {
         // Never zero, so that the reactor runs between two turns.
         let sleep = sleep.max(Duration::from_micros(20));
-        self.alarm = (Instant::now() + sleep, Timer::new(sleep));
+        self.alarm = (runtime::now() + sleep, Timer::new(sleep));
     }
 
     fn note_lead(&mut self, lead_ms: i64) {

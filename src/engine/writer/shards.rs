@@ -3,9 +3,9 @@
 use super::Result;
 use crate::engine::ServerError;
 use crate::engine::links::{ToShard, ToWriter, WriterLinks};
+use crate::runtime::{ConnectedSender, SharedReceiver, SharedSender};
 use futures_util::future::join_all;
 use futures_util::stream::{self, LocalBoxStream, SelectAll, StreamExt};
-use glommio::channels::shared_channel::{ConnectedSender, SharedReceiver, SharedSender};
 use std::task::{Context, Poll};
 
 /// With its sender's number.

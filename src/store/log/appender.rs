@@ -3,6 +3,7 @@
 use super::frame::HEADER_BYTES;
 use super::runway::Runway;
 use super::{FrameKind, Log, Segment, Submission, Tip};
+use crate::runtime;
 use crate::store::Result;
 use crate::store::disk::{Access, BLOCK_BYTES, Blocks, Disk, File, round_up};
 use crate::store::record::Records;
@@ -160,6 +161,6 @@ impl Appender {
         let (disk, log) = (self.disk.clone(), self.tip.log);
         let needed = round_up(HEADER_BYTES + payload_len) + 2 * BLOCK_BYTES;
         let segment = Segment { base: self.tip.segment.end(), size: self.segment_bytes.max(needed as u64) };
-        glommio::spawn_local(async move { segment.create(&*disk, log).await }).boxed_local()
+        runtime::spawn_local(async move { segment.create(&*disk, log).await }).boxed_local()
     }
 }

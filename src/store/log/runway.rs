@@ -4,6 +4,7 @@
 //! durable, which takes about half as long again as the write. Large frames would only lose bandwidth.
 
 use super::Tip;
+use crate::runtime;
 use crate::store::Result;
 use crate::store::disk::{Blocks, File};
 use futures_lite::future::{BoxedLocal, FutureExt};
@@ -38,7 +39,7 @@ impl Runway {
         if start + STRETCH_BYTES <= tip.segment.end() {
             let (file, offset) = (file.clone(), start - tip.segment.base);
             let zeros = Blocks::filled(STRETCH_BYTES as usize, |bytes| bytes.fill(0));
-            let write = glommio::spawn_local(async move { file.write(offset, zeros).await.map(drop) });
+            let write = runtime::spawn_local(async move { file.write(offset, zeros).await.map(drop) });
             (self.end, self.writing) = (start + STRETCH_BYTES, Some((start, write.boxed_local())));
         }
     }
