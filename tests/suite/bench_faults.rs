@@ -73,10 +73,13 @@ impl StandIn {
         Ok(Some(match request {
             Request::CreateTopic { name, .. } => Reply::Topic(topic(name)),
             Request::DescribeTopic { name } => Reply::TopicStatus(TopicStatus {
+                bytes: 0,
+                lost: 0,
                 topic: topic(name),
                 ranges: vec![QueueRange { start: 0, end }],
             }),
             Request::Status => Reply::BrokerStatus(BrokerStatus {
+                disk: Default::default(),
                 parked: Default::default(),
                 clock_steps: 0,
                 version: "stand-in".into(),
