@@ -42,6 +42,12 @@ impl Client {
         expect_reply!(self.call(request).await?, Topic)
     }
 
+    /// Expires all that a topic's queues hold, consumed or not, and returns how many messages that was.
+    /// Offsets go on from where they were, and what is parked stays.
+    pub async fn purge_topic(&self, name: &str) -> Result<u64> {
+        expect_reply!(self.call(Request::PurgeTopic { name: name.parse()? }).await?, Count)
+    }
+
     /// Deletes a topic and its messages.
     pub async fn delete_topic(&self, name: &str) -> Result<()> {
         expect_reply!(self.call(Request::DeleteTopic { name: name.parse()? }).await?, Done)
@@ -162,7 +168,7 @@ impl Client {
         Ok(found)
     }
 
-    /// The broker's release, settings and counters.
+    /// The broker's release, settings and counters, and what holds its disk.
     pub async fn status(&self) -> Result<BrokerStatus> {
         expect_reply!(self.call(Request::Status).await?, BrokerStatus)
     }

@@ -61,6 +61,7 @@ impl Client {
         fn topic(&Self, name: &str) -> TopicStatus;
         fn topics(&Self) -> Vec<Topic>;
         fn grow_topic(&Self, name: &str, queues: u32) -> Topic;
+        fn purge_topic(&Self, name: &str) -> u64;
         fn delete_topic(&Self, name: &str) -> ();
         fn group(&Self, name: &str) -> GroupStatus;
         fn groups(&Self) -> Vec<Name>;
@@ -130,6 +131,7 @@ impl Cluster {
     twins! { Cluster:
         fn create_topic(&Self, name: &str, queues: Option<u32>) -> Vec<OnBroker<Topic>>;
         fn create_topic_on(&Self, broker: &str, name: &str, queues: Option<u32>) -> Topic;
+        fn purge_topic(&Self, name: &str) -> Vec<OnBroker<u64>>;
         fn key_brokers(&Self, topic: &str) -> Vec<BrokerName>;
         fn set_key_brokers(&Self, topic: &str, brokers: &[BrokerName]) -> ();
         fn commit_transaction(&Self, ticket: OnBroker<Ticket>) -> Fate;

@@ -53,6 +53,18 @@ impl Cluster {
         Ok(topic)
     }
 
+    /// [Purges](Client::purge_topic) a topic on each broker that has it. If one of those is away, on none.
+    pub async fn purge_topic(&self, name: &str) -> Result<Vec<OnBroker<u64>>> {
+        let survey = self.survey(&name.parse()?, true).await;
+        survey.require_holder()?;
+        if let Some(broker) = survey.silent.keys().next() {
+            let message = format!("broker {broker} is away, and has part of topic {name}");
+            return Err(Error::new(ErrorCode::Unreachable, message));
+        }
+        let purge = async |client: &Client| Ok(client.label(client.purge_topic(name).await?));
+        join_all(survey.holders.iter().map(|it| purge(&it.client))).await.into_iter().collect()
+    }
+
     /// The brokers that a topic's keys are divided among. None until a producer or an operator has said.
     pub async fn key_brokers(&self, topic: &str) -> Result<Vec<BrokerName>> {
         let survey = self.survey(&topic.parse()?, false).await;

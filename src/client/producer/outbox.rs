@@ -59,7 +59,8 @@ pub struct Outbox {
     next_id: u128,
     bytes: usize,
     lookup: Lookup,
-    paused_until: Option<Instant>,
+    /// Until when, and for which refusal. It is kept until a batch is stored, or none is left.
+    pause: Option<(Instant, Error)>,
     first_failure: Option<Error>,
     /// Whether a batch was begun or filled since the last dispatch.
     pub(super) has_news: bool,
@@ -131,7 +132,7 @@ impl Outbox {
             next_id: u128::from(super::unguessable()) << 64,
             bytes: 0,
             lookup: Lookup::Done,
-            paused_until: None,
+            pause: None,
             first_failure: None,
             has_news: false,
             completed: Vec::new(),
@@ -217,7 +218,7 @@ impl Outbox {
     /// Hands `send` every request that may go now, with its deadline.
     pub fn dispatch(&mut self, now: Instant, mut send: impl FnMut(&Request, Instant, Errand)) {
         let Some(&oldest_serial) = self.unsettled.keys().next() else { return };
-        if self.paused_until.is_some_and(|until| now < until) {
+        if self.pause.as_ref().is_some_and(|(until, _)| now < *until) {
             return;
         }
         if self.lookup == Lookup::Due {
@@ -247,8 +248,9 @@ impl Outbox {
         match &appended {
             Ok(appended) if appended.queues > self.queues => self.resize(appended.queues),
             Ok(_) => {}
-            Err(error) => self.on_send_error(error, now),
+            Err(error) => self.on_send_error(queue, error, now),
         }
+        self.pause.take_if(|(until, _)| appended.is_ok() && *until <= now);
         let mut settled = Vec::new();
         let placed = appended.map(|appended| appended.placed);
         self.lanes[queue as usize].stream.on_answer(serial, placed, self.options.retries, now, &mut settled);
@@ -259,7 +261,9 @@ impl Outbox {
     /// may go to another do.
     pub fn expire(&mut self, now: Instant, cause: &Error, is_down: bool) {
         let leaves = is_down && self.detour.as_ref().and_then(Detour::take).is_some();
-        let mut settled = Vec::new();
+        // A broker that is up has said why they wait.
+        let refusal = self.pause.as_ref().filter(|_| !is_down).map(|(_, refusal)| refusal.clone());
+        let (cause, mut settled) = (refusal.as_ref().unwrap_or(cause), Vec::new());
         self.each_busy_lane(|outbox, queue| {
             let gathering = &outbox.lanes[queue as usize].gathering;
             if leaves || gathering.as_ref().is_some_and(|it| it.label.deadline <= now) {
@@ -342,14 +346,18 @@ impl Outbox {
         self.sticky = fastrand::u32(..self.queues);
     }
 
-    fn on_send_error(&mut self, error: &Error, now: Instant) {
+    fn on_send_error(&mut self, queue: u32, error: &Error, now: Instant) {
+        if error.code() == ErrorCode::DiskFull {
+            // So that what is gathering fails with the batches before it.
+            self.seal(queue);
+        }
         match error.code() {
             ErrorCode::UnknownTopic | ErrorCode::UnknownQueue if self.lookup == Lookup::Done => {
                 self.lookup = Lookup::Due;
             }
             ErrorCode::Stopping => {}
             _ if error.is_transient() && error.outcome() == Outcome::NotStored => {
-                self.paused_until = Some(now + RETRY_PAUSE);
+                self.pause = Some((now + RETRY_PAUSE, error.clone()));
             }
             _ => {}
         }
@@ -384,6 +392,7 @@ impl Outbox {
             completion.settle(result.map(|placement| Landing { broker: self.broker, queue, placement }));
             self.completed.push(completion);
         }
+        self.pause.take_if(|_| self.unsettled.is_empty());
     }
 }
 

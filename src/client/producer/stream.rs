@@ -51,6 +51,9 @@ pub struct Stream {
     broken: bool,
     /// That batch may yet reach the broker through an old connection, with those behind it.
     haunted: bool,
+    /// A batch has failed for good on a full disk. Those behind it share its fate once all have their answers,
+    /// or each would wait out its own retries, and a later one could be stored beyond the hole.
+    disk_full: Option<Error>,
 }
 
 impl Stream {
@@ -102,12 +105,18 @@ impl Stream {
                 if entry.survives(&error, retries, now) {
                     self.sent.insert(index, entry);
                 } else {
+                    if error.code() == ErrorCode::DiskFull {
+                        self.disk_full = Some(error.clone());
+                    }
                     settled.push(self.fail(entry, error));
                 }
             }
         }
         if self.draining && self.in_flight == 0 {
             self.rewind(settled);
+            if let Some(cause) = self.disk_full.take() {
+                self.evict(&cause, settled);
+            }
         }
     }
 
