@@ -104,6 +104,11 @@ pub fn milliseconds(text: &str) -> Result<u64> {
     Ok(time.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX))
 }
 
+/// `text`, unless it is `word`.
+pub fn unless<'a>(word: &str, text: &'a str) -> Option<&'a str> {
+    Some(text.trim()).filter(|text| !text.eq_ignore_ascii_case(word))
+}
+
 /// Parses a place in a topic.
 pub fn start(text: &str) -> Result<Start> {
     start_as_of(text, SystemTime::now())

@@ -1,7 +1,7 @@
 //! `ringmq message`.
 
 use super::args::Noun;
-use super::brokers::flatten;
+use super::brokers::{Brokers, flatten};
 use super::output::{count, fields, remark, table, time};
 use super::render::Record;
 use crate::client::OnBroker;
@@ -75,7 +75,7 @@ impl Messages {
         }
         if found.is_empty() {
             brokers.close()?;
-            bail!("there is no message {}", describe(&lookup));
+            bail!("there is no message {}{}", describe(&lookup), expiry(&mut brokers, &lookup).await);
         }
         let details = found.iter().copied().map(Detail::of).collect::<Result<Vec<_>>>()?;
         self.format.report(&details, Vec::from_iter(details.iter().map(Detail::text)).join("\n\n"))?;
@@ -109,6 +109,15 @@ fn describe(lookup: &Lookup) -> String {
             format!("at offset {offset} in queue {queue} of topic {topic}")
         }
     }
+}
+
+/// Says so, if what was looked for is before the start of its queue.
+async fn expiry(brokers: &mut Brokers, lookup: &Lookup) -> String {
+    let Lookup::Offset { topic, queue, offset } = lookup else { return String::new() };
+    let statuses = brokers.glance(async |client| client.topic(topic.as_str()).await).await;
+    let starts = statuses.iter().flatten().filter_map(|it| Some(it.ranges.get(*queue as usize)?.start));
+    let start = starts.filter(|start| start > offset).min();
+    start.map(|start| format!(": it has expired, and the queue starts at {start}")).unwrap_or_default()
 }
 
 impl<'a> Detail<'a> {

@@ -103,6 +103,11 @@ pub fn duration(milliseconds: u64) -> String {
     humantime::format_duration(Duration::from_millis(milliseconds)).to_string().replace(' ', "")
 }
 
+/// A number of bytes, such as `1.5 GiB`.
+pub fn size(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).to_string()
+}
+
 /// A number with its noun: "1 queue", "8 queues".
 pub fn count(number: impl Into<u64>, noun: &str) -> String {
     let number = number.into();

@@ -14,11 +14,13 @@ fn topics_are_created_listed_and_shown() {
     let list = broker.run(&["topic", "list"]).success();
     assert_eq!(words(&list), [["TOPIC", "QUEUES", "MESSAGES"], ["a", "2", "2"], ["b", "8", "0"]]);
     let ranges = json!([{ "start": 0, "end": 0 }, { "start": 0, "end": 2 }]);
+    let bytes = broker.client().topic("a").unwrap().bytes;
     assert_eq!(
         broker.run(&["topic", "show", "a", "--json"]).json(),
         json!({
             "id": id, "name": "a", "queues": 2, "idempotency_window_ms": 600_000,
-            "writable": true, "readable": true, "messages": 2, "ranges": ranges,
+            "writable": true, "readable": true, "messages": 2, "ranges": ranges, "bytes": bytes, "lost": 0,
+            "retention": { "age_ms": null, "bytes": null, "drops_unconsumed": false },
         }),
     );
     broker.run(&["topic", "show", "c"]).assert_error("there is no topic c");
@@ -65,7 +67,8 @@ fn groups_show_their_lag_and_can_be_moved() {
         ]
     );
     assert!(broker.run(&["group", "show", "g"]).success().starts_with("group g: 2 messages behind\n"));
-    let queues = json!([{ "topic": "t", "queue": 0, "offset": 2, "end": 3, "lag": 1, "leased": 0 }]);
+    let queues =
+        json!([{ "topic": "t", "queue": 0, "offset": 2, "end": 3, "lag": 1, "leased": 0, "lost": 0 }]);
     let moved = broker.run(&["group", "reset", "g", "--to", "2", "--force", "--json"]).json();
     assert_eq!(
         json!([moved["name"], moved["topics"], moved["lag"], moved["queues"]]),

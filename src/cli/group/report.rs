@@ -22,6 +22,7 @@ pub struct Summary<'a> {
     leased: u64,
     pub retrying: u64,
     dead_letters: u64,
+    lost: u64,
 }
 
 #[derive(Serialize)]
@@ -47,6 +48,7 @@ impl<'a> Summary<'a> {
             leased: status.queues.iter().map(|queue| queue.leased).sum(),
             retrying: total(|topic| topic.retrying),
             dead_letters: status.dead_letters,
+            lost: status.queues.iter().map(|queue| queue.lost).sum(),
         }
     }
 
@@ -86,6 +88,10 @@ fn detail(status: &GroupStatus) -> (Detail<'_>, String) {
     let counts =
         [("leased", summary.leased), ("retrying", summary.retrying), ("dead letters", summary.dead_letters)];
     facts.extend(counts.map(|(name, number)| (name, number.to_string())));
+    let has_lost = summary.lost > 0;
+    facts.extend(
+        has_lost.then(|| ("lost", format!("{}, expired or purged before being consumed", summary.lost))),
+    );
     facts.extend(status.topics.iter().map(|it| ("filter", format!("{}: {}", it.topic, it.filter))));
 
     let behind = count(summary.lag, "message");
@@ -98,11 +104,14 @@ fn detail(status: &GroupStatus) -> (Detail<'_>, String) {
     }
     if !status.queues.is_empty() {
         let row = |it: &GroupQueue| {
-            let numbers = [it.queue.into(), it.offset, it.end, it.lag, it.leased].map(|it| it.to_string());
+            let numbers = [it.queue.into(), it.offset, it.end, it.lag, it.leased].into_iter();
+            let numbers = numbers.chain(has_lost.then_some(it.lost)).map(|it| it.to_string());
             [it.topic.to_string()].into_iter().chain(numbers)
         };
         parts.push(table(
-            ["TOPIC", "QUEUE", "OFFSET", "END", "LAG", "LEASED"],
+            ["TOPIC", "QUEUE", "OFFSET", "END", "LAG", "LEASED"]
+                .into_iter()
+                .chain(has_lost.then_some("LOST")),
             1,
             status.queues.iter().map(row),
         ));

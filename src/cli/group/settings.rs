@@ -1,6 +1,6 @@
 //! The flags of `group create` and `group set`.
 
-use crate::cli::args;
+use crate::cli::args::{self, unless};
 use crate::model::{GroupChange, Name};
 use anyhow::{Context, Result, ensure};
 
@@ -43,9 +43,4 @@ fn retry_waits(text: &str) -> Result<GroupChange> {
 
 fn dead_letter_topic(text: &str) -> Result<GroupChange> {
     Ok(GroupChange::DeadLetterTopic(unless("default", text).map(str::parse::<Name>).transpose()?))
-}
-
-/// `text`, unless it is `word`.
-fn unless<'a>(word: &str, text: &'a str) -> Option<&'a str> {
-    Some(text.trim()).filter(|text| !text.eq_ignore_ascii_case(word))
 }

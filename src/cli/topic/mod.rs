@@ -1,15 +1,19 @@
 //! `ringmq topic`.
 
+mod retention;
+
 use super::args::{self, Consent, Format, Noun};
 use super::brokers::{Brokers, Scope, flatten};
 use super::listing::describe_all;
-use super::output::{self, count, duration, table};
+use super::output::{self, count, duration, size, table};
 use crate::client::{BrokerName, Client, OnBroker};
 use crate::model::{
     self, DEAD_LETTER_TOPIC_PREFIX, Name, QueueRange, RETRY_TOPIC_PREFIX, Topic, TopicChange, TopicStatus,
 };
 use anyhow::{Context, Result, ensure};
+use retention::RetentionFlags;
 use serde::Serialize;
+use serde_json::json;
 
 pub type Topics = Noun<Verb>;
 
@@ -22,6 +26,8 @@ pub enum Verb {
         /// How many queues, on each broker [default: 8, or one a shard if that is more]
         #[arg(long, value_name = "N", value_parser = args::queue_count())]
         queues: Option<u32>,
+        #[command(flatten)]
+        retention: RetentionFlags,
     },
     /// List the topics
     #[command(visible_alias = "ls")]
@@ -30,7 +36,7 @@ pub enum Verb {
         #[arg(long, short)]
         all: bool,
     },
-    /// Show its settings, and the offsets that each queue holds
+    /// Show its settings, its size, what it has lost, and the offsets that each queue holds
     #[command(visible_alias = "describe")]
     Show {
         /// The topic's name
@@ -55,6 +61,13 @@ pub enum Verb {
         #[command(flatten)]
         consent: Consent,
     },
+    /// Drop all that a topic's queues hold, consumed or not. Delayed messages, timers and transactions stay
+    Purge {
+        /// The topic's name
+        topic: Name,
+        #[command(flatten)]
+        consent: Consent,
+    },
     /// Delete a topic and its messages
     #[command(visible_alias = "rm")]
     Delete {
@@ -66,7 +79,10 @@ pub enum Verb {
 }
 
 #[derive(clap::Args)]
-#[group(required = true)]
+// By name, since clap leaves the group of a struct with a flattened part empty.
+#[group(required = true, args = [
+    "idempotency_window", "writable", "readable", "key_brokers", "retention", "retention_size", "drop_unconsumed",
+])]
 pub struct Settings {
     /// For how long an idempotency key turns away other messages with the same (10m, 24h)
     #[arg(long, value_name = "TIME", value_parser = args::milliseconds)]
@@ -80,6 +96,8 @@ pub struct Settings {
     /// With --namesrv, the brokers that its keys are divided among. A key that moves loses its order
     #[arg(long, value_name = "NAME,...", value_delimiter = ',')]
     key_brokers: Vec<BrokerName>,
+    #[command(flatten)]
+    expiry: RetentionFlags,
 }
 
 #[derive(Serialize)]
@@ -87,6 +105,8 @@ struct Summary<'a> {
     #[serde(flatten)]
     topic: &'a Topic,
     messages: u64,
+    bytes: u64,
+    lost: u64,
 }
 
 #[derive(Serialize)]
@@ -98,7 +118,8 @@ struct Detail<'a> {
 
 impl<'a> Summary<'a> {
     fn of(status: &'a TopicStatus) -> Self {
-        Self { topic: &status.topic, messages: status.ranges.iter().map(messages).sum() }
+        let TopicStatus { topic, ranges, bytes, lost } = status;
+        Self { topic, messages: ranges.iter().map(messages).sum(), bytes: *bytes, lost: *lost }
     }
 }
 
@@ -110,8 +131,11 @@ impl Topics {
     pub async fn run(self) -> Result<()> {
         let (mut brokers, format) = (self.target.connect().await?, self.format);
         match self.verb {
-            Verb::Create { topic, queues } => {
-                let created = create(&brokers, topic.as_str(), queues).await?;
+            Verb::Create { topic, queues, retention } => {
+                let mut created = create(&brokers, topic.as_str(), queues).await?;
+                configure_new(&brokers, &mut created, &retention.changes())
+                    .await
+                    .with_context(|| format!("topic {topic} was created, but its retention is not set"))?;
                 let text = |it: &Topic| format!("created topic {topic} with {}", count(it.queues, "queue"));
                 brokers.report(format, &created, |it| (it, text(it)))?;
             }
@@ -137,6 +161,7 @@ impl Topics {
                 let text = |it: &Topic| format!("topic {topic} now has {}", count(it.queues, "queue"));
                 brokers.report(format, &grown, |it| (it, text(it)))?;
             }
+            Verb::Purge { topic, consent } => purge(&mut brokers, topic.as_str(), consent, format).await?,
             Verb::Delete { topic, consent } => {
                 let mut statuses = describe(&mut brokers, topic.as_str()).await?;
                 consent
@@ -162,6 +187,34 @@ async fn create(brokers: &Brokers, topic: &str, queues: Option<u32>) -> Result<V
     })
 }
 
+/// Changes a topic on the brokers where it was just `created`, and on no other.
+async fn configure_new(
+    brokers: &Brokers,
+    created: &mut [OnBroker<Topic>],
+    changes: &[TopicChange],
+) -> Result<()> {
+    for OnBroker { broker, value: topic } in created.iter_mut().filter(|_| !changes.is_empty()) {
+        let client = match brokers.scope() {
+            Scope::One(client) => client.clone(),
+            Scope::All(cluster) => cluster.broker(broker.context("its broker has no name")?.as_str()).await?,
+        };
+        *topic = client.configure_topic(topic.name.as_str(), changes).await?;
+    }
+    Ok(())
+}
+
+async fn purge(brokers: &mut Brokers, topic: &str, consent: Consent, format: Format) -> Result<()> {
+    let held = count(total(&describe(brokers, topic).await?), "message");
+    consent
+        .ask(&format!("drop the {held} in topic {topic}, whether or not its groups have consumed them"))?;
+    brokers.require_all_of(topic).await?;
+    let purged = brokers.each(async |client| client.purge_topic(topic).await).await?;
+    brokers.report(format, &purged, |&purged| {
+        let text = format!("purged {} from topic {topic}", count(purged, "message"));
+        (json!({ "topic": topic, "purged": purged }), text)
+    })
+}
+
 async fn describe(brokers: &mut Brokers, topic: &str) -> Result<Vec<OnBroker<TopicStatus>>> {
     brokers.each(async |client| client.topic(topic).await).await
 }
@@ -177,7 +230,8 @@ async fn set(
     consent: Consent,
     format: Format,
 ) -> Result<()> {
-    let Settings { idempotency_window, writable, readable, key_brokers } = settings;
+    let Settings { idempotency_window, writable, readable, key_brokers, expiry } = settings;
+    let expiry = expiry.changes();
     let names = BrokerName::join(key_brokers.iter().copied());
     if !key_brokers.is_empty() {
         let cluster = brokers.cluster().context("--key-brokers needs --namesrv")?;
@@ -192,7 +246,7 @@ async fn set(
         writable.map(TopicChange::Writable),
         readable.map(TopicChange::Readable),
     ];
-    let changes = Vec::from_iter(changes.into_iter().flatten());
+    let changes = Vec::from_iter(changes.into_iter().flatten().chain(expiry.iter().cloned()));
     brokers.require_all_of(topic).await?;
     let changed = brokers.each(async |client| client.configure_topic(topic, &changes).await).await?;
     let text = |changed: &Topic| {
@@ -200,6 +254,7 @@ async fn set(
         let facts = [
             idempotency_window.map(|_| format!("honours idempotency keys for {window}")),
             writable.or(readable).map(|_| format!("is {}", access(changed))),
+            (!expiry.is_empty()).then(|| retention::describe(&changed.retention)),
             (!names.is_empty()).then(|| format!("has its keys on {names}")),
         ];
         format!("topic {topic} now {}", Vec::from_iter(facts.into_iter().flatten()).join(", and "))
@@ -240,12 +295,18 @@ async fn show(brokers: &mut Brokers, topic: &str, format: Format) -> Result<()> 
         let row = |(queue, range): (u64, &QueueRange)| {
             [queue, range.start, range.end, messages(range)].map(|n| n.to_string())
         };
+        let lost = match status.lost {
+            0 => String::new(),
+            lost => format!("\nlost {}, expired or purged before being consumed", count(lost, "message")),
+        };
         let text = format!(
-            "topic {topic}: {} in {}; idempotency window {}; {}\n{}",
+            "topic {topic}: {} in {}; idempotency window {}; {}\ntakes {}; {}{lost}\n{}",
             count(summary.messages, "message"),
             count(status.topic.queues, "queue"),
             duration(status.topic.idempotency_window_ms),
             access(&status.topic),
+            size(status.bytes),
+            retention::describe(&status.topic.retention),
             table(["QUEUE", "START", "END", "MESSAGES"], 0, (0..).zip(&status.ranges).map(row)),
         );
         (Detail { summary, ranges: &status.ranges }, text)
