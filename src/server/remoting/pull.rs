@@ -12,7 +12,7 @@ use crate::model::limits::FETCH_WAIT_MS_MAX;
 use crate::model::{Fetched, Filter, Name, Start, Timestamp, Topic};
 use crate::wire::remoting::Command;
 use crate::wire::remoting::codes::{reply, request};
-use std::{rc::Rc, time::Duration};
+use std::{ops::Range, rc::Rc, time::Duration};
 
 /// The bits of a pull's `sysFlag`.
 const COMMITS: u32 = 1;
@@ -26,11 +26,11 @@ const BYTES_DEFAULT: u32 = 256 << 10;
 /// The label of a group that may have no broadcast consumers.
 pub const NO_BROADCAST_LABEL: &str = "rocketmq.noBroadcast";
 
-fn pulled(code: i32, next_offset: u64, end_offset: u64) -> Command {
+fn pulled(code: i32, next_offset: u64, held: Range<u64>) -> Command {
     Command::reply(code)
         .with("nextBeginOffset", next_offset)
-        .with("minOffset", 0)
-        .with("maxOffset", end_offset)
+        .with("minOffset", held.start)
+        .with("maxOffset", held.end)
         .with("suggestWhichBrokerId", 0)
 }
 
@@ -48,18 +48,20 @@ impl Session {
         let (commit, wait_ms) =
             (flagged(COMMITS, "commitOffset")?, flagged(MAY_WAIT, "suspendTimeoutMillis")?);
         let wait_ms = wait_ms.unwrap_or(0).min(FETCH_WAIT_MS_MAX.into());
+        let seek = |start| self.shard.seek_queue((&topic, queue), start);
         let Ok(offset) = u64::try_from(request.get::<i64>("queueOffset")?) else {
-            return Ok(pulled(
-                reply::PULL_OFFSET_MOVED,
-                0,
-                self.shard.seek_queue((&topic, queue), Start::End).await?,
-            ));
+            let start = seek(Start::Beginning).await?;
+            return Ok(pulled(reply::PULL_OFFSET_MOVED, start, start..seek(Start::End).await?));
         };
         self.note_pull(&group, &topic.name).await;
         let filter = self.filter_of(request, flags, &group, &topic)?;
         if self.is_withheld(&group, &topic, queue)? {
             timeout(Duration::from_millis(wait_ms), self.shard.stopping()).await;
-            return Ok(pulled(reply::PULL_NOT_FOUND, offset, offset));
+            return Ok(pulled(
+                reply::PULL_NOT_FOUND,
+                offset,
+                seek(Start::Beginning).await?.min(offset)..offset,
+            ));
         }
         let count = |name, default| {
             request
@@ -72,21 +74,27 @@ impl Session {
             count("maxMsgBytes", BYTES_DEFAULT)?,
         );
         let read = Read { filter: filter.clone(), ..read };
-        let Fetched { next_offset, end_offset, batches, .. } = match self
+        let Fetched { next_offset, start_offset, end_offset, batches, .. } = match self
             .shard
             .pull((&group, commit), (&topic, queue), read, wait_ms as u32, &self.replies.fetched)
             .await?
         {
             Pulled::Fetched(fetched) => fetched,
             Pulled::Moved { offset, end_offset } => {
-                return Ok(pulled(reply::PULL_OFFSET_MOVED, offset, end_offset));
+                let start = seek(Start::Beginning).await?;
+                return Ok(pulled(reply::PULL_OFFSET_MOVED, offset.max(start), start..end_offset));
             }
         };
+        let held = start_offset..end_offset;
+        // Clients keep their place by the offsets that they asked for, so they must be told of the jump.
+        if offset < start_offset {
+            return Ok(pulled(reply::PULL_OFFSET_MOVED, start_offset, held));
+        }
         // The subscription may have changed while the pull waited, and the old one would skip what the new selects.
         if (!filter.is_all() && self.filter_of(request, flags, &group, &topic)? != filter)
             || self.is_withheld(&group, &topic, queue)?
         {
-            return Ok(pulled(reply::PULL_RETRY_IMMEDIATELY, offset, end_offset));
+            return Ok(pulled(reply::PULL_RETRY_IMMEDIATELY, offset, held));
         }
         let mut body = Outgoing::new(self.identity(), &batches);
         batches.iter().for_each(|stored| body.push_all(topic.name.as_str(), queue, stored));
@@ -96,7 +104,7 @@ impl Session {
             std::cmp::Ordering::Equal => reply::PULL_NOT_FOUND,
             std::cmp::Ordering::Greater => reply::PULL_RETRY_IMMEDIATELY,
         };
-        Ok(pulled(code, next_offset, end_offset).with_body(body.finish()))
+        Ok(pulled(code, next_offset, held).with_body(body.finish()))
     }
 
     /// The filter for a pull, unless its consumer is refused.
@@ -170,11 +178,14 @@ impl Session {
             return Err(none());
         }
         self.catch_up().await;
-        match self.shard.resume(&group, (&topic, queue), is_member && assumes_zero).await? {
-            Resume::At(offset) => Ok(success().with("offset", offset)),
-            Resume::Beginning if assumes_zero => Ok(success().with("offset", 0)),
-            _ => Err(none()),
-        }
+        let offset = match self.shard.resume(&group, (&topic, queue), is_member && assumes_zero).await? {
+            Resume::At(offset) => offset,
+            Resume::Beginning if assumes_zero => 0,
+            _ => return Err(none()),
+        };
+        // From before the start, a push consumer would be moved, and give the queue up until its next rebalance.
+        Ok(success()
+            .with("offset", offset.max(self.shard.seek_queue((&topic, queue), Start::Beginning).await?)))
     }
 
     pub(super) async fn update_offset(&self, request: &Command) -> Answer {

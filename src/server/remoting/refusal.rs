@@ -33,7 +33,7 @@ impl From<Error> for Refusal {
             ErrorCode::UnknownTopic => reply::TOPIC_NOT_EXIST,
             ErrorCode::UnknownGroup => reply::SUBSCRIPTION_GROUP_NOT_EXIST,
             ErrorCode::Closed | ErrorCode::Conflict => reply::NO_PERMISSION,
-            ErrorCode::Stopping | ErrorCode::Full => reply::SERVICE_NOT_AVAILABLE,
+            ErrorCode::Stopping | ErrorCode::Full | ErrorCode::DiskFull => reply::SERVICE_NOT_AVAILABLE,
             _ => reply::SYSTEM_ERROR,
         };
         Self::new(code, error)

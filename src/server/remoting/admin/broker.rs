@@ -25,6 +25,7 @@ pub fn settings(session: &Session) -> Command {
         ("storePathRootDir", &config.data_dir.display()),
         ("flushDiskType", &flush),
         ("mappedFileSizeCommitLog", &config.segment_bytes),
+        ("fileReservedTime", &config.retention.as_millis().div_ceil(3_600_000)),
         ("maxMessageSize", &config.body_bytes_max),
         ("messageDelayLevel", &Vec::from_iter(config.delay_levels.iter().map(level)).join(" ")),
         ("timerMaxDelaySec", &config.timer_max.as_secs()),

@@ -16,8 +16,12 @@ const ROWS_MAX: usize = FRAME_BYTES_MAX / 100;
 
 pub async fn of_topic(session: &Session, request: &Command) -> Answer {
     let (shard, name): (_, Name) = (&session.shard, request.get("topic")?);
+    let mut starts = Vec::new();
     let (ends, rate) = match shard.topic(&name) {
-        Ok(topic) => (shard.queue_ends(&topic).await?, shard.puts(&topic).await?[0].messages_a_second()),
+        Ok(topic) => {
+            starts = shard.seek(&topic, Start::Beginning).await?;
+            (shard.queue_ends(&topic).await?, shard.puts(&topic).await?[0].messages_a_second())
+        }
         Err(_) if name.as_str() == SCHEDULE_TOPIC => {
             let levels = shard.status().await?.parked.levels;
             (levels.iter().map(|level| (level.messages, Timestamp(0))).collect(), 0.0)
@@ -25,9 +29,10 @@ pub async fn of_topic(session: &Session, request: &Command) -> Answer {
         Err(_) => (vec![Default::default(); known_route(session, &name)?.read_queues as usize], 0.0),
     };
     let rows = (0..).zip(ends).map(|(queue, (end, newest))| {
+        let start = starts.get(queue as usize).unwrap_or(&0);
         (
             named(session, &name, queue),
-            json!({ "minOffset": 0, "maxOffset": end, "lastUpdateTimestamp": newest.0 }),
+            json!({ "minOffset": start, "maxOffset": end, "lastUpdateTimestamp": newest.0 }),
         )
     });
     Ok(success().with_body(offset_table(rows, Some(("topicPutTps", rate)))))

@@ -68,8 +68,11 @@ pub async fn runtime(Session { shard, .. }: &Session) -> Answer {
     table.extend(earliest.map(|time| ("earliestMessageTimeStamp", time.0.to_string())));
     if let Some(disk) = shard.disk_space() {
         let ratio = disk.used_bytes as f64 / (disk.used_bytes + disk.free_bytes).max(1) as f64;
-        let [total, free] =
-            [disk.total_bytes, disk.free_bytes].map(|bytes| bytes as f64 / f64::from(1 << 30));
+        // Alerts watch these, so they show the disk limit if that is nearer.
+        let (used, limit) = (status.disk.used_bytes, status.disk.limit_bytes.unwrap_or(u64::MAX));
+        let ratio = ratio.max(used as f64 / limit as f64);
+        let [total, free] = [disk.total_bytes.min(limit), disk.free_bytes.min(limit.saturating_sub(used))]
+            .map(|bytes| bytes as f64 / f64::from(1 << 30));
         table.extend(["commitLogDiskRatio", "consumeQueueDiskRatio"].map(|key| (key, format!("{ratio:.4}"))));
         table.insert("commitLogDirCapacity", format!("Total : {total:.1} GiB, Free : {free:.1} GiB."));
     }
