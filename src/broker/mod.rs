@@ -11,6 +11,7 @@ mod pacer;
 mod parked;
 mod progress;
 mod queue;
+mod reclaim;
 mod rosters;
 mod rules;
 mod schedule;
@@ -20,12 +21,13 @@ mod streams;
 pub use catalog::{Catalog, Need, OPERATOR, check_queue, retry_topic_name, within};
 pub use meter::{FlowFigures, GROUP_PERIODS_MS, Meters, Rate};
 pub use pacer::{FRAME_BYTES_MAX, Pace, Pacer, Waiting};
+pub use reclaim::{Estimates, Job, Urgency};
 pub use rosters::{RosterKey, Rosters};
 pub use rules::{Now, Rules};
 pub use schedule::{Mark, Schedule};
 pub use state::{
-    Accepted, Ask, Audience, Backlog, Changed, Failure, Move, POPPERS, Pick, SETTINGS_SHARD, Sealed, Send,
-    State, Terms, Wanted,
+    Accepted, Ask, Audience, Backlog, Changed, Cut, Failure, Holder, Holdings, Move, POPPERS, Passed, Pick,
+    SETTINGS_SHARD, Scope, Send, State, Terms,
 };
 
 use crate::store::{fact::Fact, record::Body};

@@ -1,10 +1,10 @@
 //! The idempotency keys that one shard's queues have seen within their topics' windows.
 
+use crate::hashing::HashMap;
 use crate::model::codec::Encode;
 use crate::model::{Error, ErrorCode, QueueId, Result, Timestamp};
 use crate::store::fact::Once;
 use crate::store::index::{OnceRow, RunId};
-use foldhash::HashMap;
 use std::collections::BTreeMap;
 
 /// At the limit, expired keys are looked for at most this often.

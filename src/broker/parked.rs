@@ -9,8 +9,10 @@ use crate::store::index::{ParkedRow, RunId};
 use crate::store::record::Spot;
 use bytes::Bytes;
 use roaring::RoaringBitmap;
-use std::cell::Cell;
+use std::{cell::Cell, ops::Range};
 
+/// No two parked records start within so many bytes, so a bit for each such cell of the log tells which are live.
+const CELL_BYTES: u64 = 64;
 /// How far past the entry last found a search looks first.
 const NEARBY_ENTRIES: usize = 32;
 
@@ -29,8 +31,9 @@ struct Block {
     base: u64,
     /// In log order.
     entries: Vec<Parked>,
-    /// The slots in the run of those that are not gone.
+    /// Those that are not gone, and what they take in the log.
     live: RoaringBitmap,
+    bytes: u64,
     /// The entry last found. Records that are due together lie together, so the next is usually just after.
     last_found: Cell<usize>,
 }
@@ -40,8 +43,9 @@ pub struct Parked {
     /// By the wall clock.
     pub due: Timestamp,
     past_base: u32,
-    slot: u32,
-    size: u32,
+    /// In seconds, rounded up.
+    stored_at: u32,
+    pub size: u32,
     pub count: u32,
     topic: TopicId,
     index: u16,
@@ -65,19 +69,53 @@ pub enum Stage {
 }
 
 encoded! {
-    #[derive(Debug)]
+    /// Which of a generation's parked records are live: a bitmap of cells, from that of `base` on.
+    #[derive(Clone, Debug)]
     pub struct SavedBlock {
-        pub run: RunId,
+        pub base: u64,
         live: Bytes,
+    }
+
+    /// Where a [`SavedBlock`]'s rows are, and what its records take in the log.
+    #[derive(Clone, Copy, Debug)]
+    pub struct BlockIndex {
+        pub run: RunId,
+        pub bytes: u64,
     }
 }
 
-impl SavedBlock {
-    pub fn slots(&self) -> Vec<u32> {
-        RoaringBitmap::deserialize_from(&self.live[..])
-            .expect("the checkpoint passed its checksum")
-            .iter()
-            .collect()
+/// Live parked records of one generation, by position.
+#[derive(Debug, Default)]
+pub struct Cells {
+    base: u64,
+    live: RoaringBitmap,
+}
+
+fn cell(base: u64, position: u64) -> u64 {
+    position / CELL_BYTES - base / CELL_BYTES
+}
+
+impl Cells {
+    /// Adds a block of the same generation as any before.
+    pub fn add(&mut self, block: &SavedBlock) {
+        self.base = block.base;
+        self.live |= RoaringBitmap::deserialize_from(&block.live[..]).expect("it passed its checksum");
+    }
+
+    /// Where their generation starts.
+    pub fn base(&self) -> u64 {
+        self.base
+    }
+
+    /// `position` must be that of a parked record, and not before the generation.
+    pub fn contains(&self, position: u64) -> bool {
+        u32::try_from(cell(self.base, position)).is_ok_and(|cell| self.live.contains(cell))
+    }
+
+    /// For each record, in order, the positions that it starts in.
+    pub fn ranges(&self) -> impl Iterator<Item = Range<u64>> + Clone {
+        let starts = self.live.iter().map(|cell| (self.base / CELL_BYTES + u64::from(cell)) * CELL_BYTES);
+        starts.map(|start| start..start + CELL_BYTES)
     }
 }
 
@@ -86,18 +124,29 @@ impl Parked {
         QueueId { topic: self.topic, index: self.index.into() }
     }
 
+    pub fn is_undecided(&self) -> bool {
+        [Stage::Scheduled, Stage::Checking].contains(&self.stage)
+    }
+
+    /// Up to a second late.
+    pub fn stored_at(&self) -> Timestamp {
+        Timestamp(u64::from(self.stored_at) * 1000)
+    }
+
     pub fn spot(&self, position: u64) -> Spot {
         Spot { position, size: self.size }
     }
 }
 
 impl Block {
-    fn push(&mut self, slot: u32, row: &ParkedRow) {
-        let ParkedRow { position, size, queue: QueueId { topic, index }, count, due, wait } = *row;
+    fn push(&mut self, row: &ParkedRow) {
+        let ParkedRow { position, size, queue: QueueId { topic, index }, count, stored_at, due, wait } = *row;
+        let stored_at = u32::try_from(stored_at.0.div_ceil(1000)).unwrap_or(u32::MAX);
         let past_base = u32::try_from(position - self.base).expect("a generation is far under 4 GiB");
         let (index, stage) = (index as u16, Stage::Scheduled);
-        self.entries.push(Parked { due, past_base, slot, size, count, topic, index, wait, stage });
-        self.live.insert(slot);
+        self.entries.push(Parked { due, past_base, stored_at, size, count, topic, index, wait, stage });
+        self.live.insert(cell(self.base, position) as u32);
+        self.bytes += u64::from(size);
     }
 
     fn find(&self, position: u64) -> Option<usize> {
@@ -132,7 +181,7 @@ impl ParkedSet {
     pub fn push(&mut self, row: ParkedRow, is_live: bool) {
         if is_live {
             let open = self.blocks.len() - 1;
-            self.blocks[open].push(self.recent.len() as u32, &row);
+            self.blocks[open].push(&row);
         }
         self.recent.push(row);
     }
@@ -159,7 +208,8 @@ impl ParkedSet {
         let block = &mut self.blocks[block];
         let removed = block.entries[at];
         block.entries[at].stage = Stage::Gone;
-        block.live.remove(removed.slot);
+        block.live.remove(cell(block.base, position) as u32);
+        block.bytes -= u64::from(removed.size);
         block.compact();
         Some(removed)
     }
@@ -184,19 +234,22 @@ impl ParkedSet {
     }
 
     /// Call [`Self::seal`] first.
-    pub fn save(&self) -> Vec<SavedBlock> {
+    pub fn save(&self) -> (Vec<SavedBlock>, Vec<BlockIndex>) {
         let saved = self.blocks.iter().filter(|block| !block.live.is_empty()).map(|block| {
             let mut live = Vec::with_capacity(block.live.serialized_size());
             block.live.serialize_into(&mut live).expect("memory takes every write");
-            SavedBlock { run: block.run, live: live.into() }
+            (
+                SavedBlock { base: block.base, live: live.into() },
+                BlockIndex { run: block.run, bytes: block.bytes },
+            )
         });
         saved.collect()
     }
 
-    /// Takes back rows of a sealed `run`, whose generation starts at `base`, each with its slot.
-    pub fn restore(&mut self, run: RunId, base: u64, rows: impl Iterator<Item = (u32, ParkedRow)>) {
+    /// Takes back rows of a sealed `run`, whose generation starts at `base`.
+    pub fn restore(&mut self, run: RunId, base: u64, rows: impl Iterator<Item = ParkedRow>) {
         let mut block = Block { run, base, ..Block::default() };
-        rows.for_each(|(slot, row)| block.push(slot, &row));
+        rows.for_each(|row| block.push(&row));
         block.entries.shrink_to_fit();
         let at = self.blocks.partition_point(|other| other.base <= base).min(self.blocks.len() - 1);
         self.blocks.insert(at, block);

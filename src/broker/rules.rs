@@ -17,6 +17,11 @@ pub struct Now {
 }
 
 impl Now {
+    /// By the clock that is behind, so that a step of the other ends nothing early.
+    pub fn earlier(self) -> Timestamp {
+        self.wall.min(self.steady)
+    }
+
     /// When a wait that starts now is surely over.
     pub fn due_after(self, wait_ms: u64) -> Due {
         let wait_ms = wait_ms + u64::from(wait_ms > 0);
@@ -34,6 +39,8 @@ pub struct Rules {
     pub transaction_timeout_ms: u64,
     pub check_interval_ms: u64,
     pub checks_max: u32,
+    /// For topics with no age of their own.
+    pub retention_ms: u64,
     /// From here on, for each shard.
     pub transactions_max: usize,
     pub streams_max: usize,

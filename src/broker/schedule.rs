@@ -1,9 +1,9 @@
 //! The writer's scan of what is parked. It holds 16 bytes for each record, and only says which are due.
 
 use super::Now;
+use crate::hashing::HashSet;
 use crate::model::Timestamp;
 use crate::store::fact::Wait;
-use foldhash::HashSet;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 

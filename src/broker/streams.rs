@@ -1,9 +1,9 @@
 //! Producer streams: what makes a resend harmless, and keeps a pipeline in order after a refusal.
 
+use crate::hashing::HashMap;
 use crate::model::codec::encoded;
 use crate::model::limits::STREAM_SENDS_MAX;
 use crate::model::{Error, ErrorCode, Placed, Result, Sequence, Timestamp};
-use foldhash::HashMap;
 use smallvec::SmallVec;
 
 /// Far longer than any client goes on resending.

@@ -18,6 +18,9 @@ const DELAY_LEVEL_SECONDS: [u64; 18] =
 const PROGRAM_BYTES: usize = 8 << 20;
 /// On its shard and in the writer's schedule.
 const PARKED_RECORD_BYTES: usize = 48;
+/// A segment is at most this part of the disk, since space comes back a segment at a time.
+const DISK_SEGMENTS_MIN: u64 = 32;
+const SEGMENT_BYTES_LEAST: u64 = 64 << 10;
 
 /// A broker's settings. Start from [`Config::new`].
 #[derive(Clone, Debug)]
@@ -109,6 +112,10 @@ impl Config {
             let (min, max, found) = (segment_bytes_min >> 10, SEGMENT_BYTES_MAX >> 30, self.segment_bytes);
             return refuse("segment-size", format!("must be from {min} KiB to {max} GiB, not {found} bytes"));
         }
+        if let Some(found) = self.disk_limit.filter(|limit| *limit < DISK_SEGMENTS_MIN * segment_bytes_min) {
+            let min = (DISK_SEGMENTS_MIN * segment_bytes_min) >> 20;
+            return refuse("disk-limit", format!("must be at least {min} MiB, not {found} bytes"));
+        }
         if self.memory_bytes < MEMORY_BYTES_MIN {
             let (min, found) = (MEMORY_BYTES_MIN >> 20, self.memory_bytes);
             return refuse("memory", format!("must be at least {min} MiB, not {found} bytes"));
@@ -159,6 +166,7 @@ impl Config {
             transaction_timeout_ms: ms(&self.transaction_timeout),
             check_interval_ms: ms(&self.transaction_check_interval),
             checks_max: self.transaction_checks_max,
+            retention_ms: u64::try_from(self.retention.as_millis()).unwrap_or(u64::MAX),
             transactions_max: share / 16 / 128,
             streams_max: share / 32 / 256,
             idempotency_keys_max: share / 16 / 48,
@@ -171,7 +179,10 @@ impl Config {
 #[derive(Clone, Copy, Debug)]
 pub struct Sizes {
     pub segment: u64,
-    /// The largest batch: any must fit one frame, and so one segment.
+    /// The space that is set aside for when the volume is full, and what sends in flight may add to the log.
+    pub reserve: u64,
+    pub in_flight: u64,
+    /// The largest batch. One that a segment has no room for gets a larger segment.
     pub batch: usize,
     /// A shard starts another submission once one is this large.
     pub submission: usize,
@@ -195,20 +206,25 @@ pub struct Sizes {
 }
 
 impl Sizes {
-    pub fn new(config: &Config, shards: usize) -> Self {
-        let memory = config.memory_bytes as usize;
-        let segment = config.segment_bytes as usize / BLOCK_BYTES * BLOCK_BYTES;
+    pub fn new(config: &Config, shards: usize, volume_bytes: u64) -> Self {
+        let (memory, disk) =
+            (config.memory_bytes as usize, config.disk_limit.unwrap_or(u64::MAX).min(volume_bytes));
+        let segment = config.segment_bytes.min((disk / DISK_SEGMENTS_MIN).max(SEGMENT_BYTES_LEAST)) as usize;
+        let segment = segment / BLOCK_BYTES * BLOCK_BYTES;
         let share = |parts: usize| memory / parts / shards;
+        let in_flight = (memory as u64 / 32).min(disk / DISK_SEGMENTS_MIN / 2);
         Self {
             segment: segment as u64,
-            batch: BATCH_BYTES_MAX.min(segment / 2),
+            reserve: (2 * in_flight).clamp(segment as u64 / 2, 4 * segment as u64),
+            in_flight,
+            batch: BATCH_BYTES_MAX.min((config.segment_bytes / 2).min(disk / 16) as usize),
             submission: (segment / 4).min(256 << 10),
             tail: memory / 4 - PROGRAM_BYTES,
             parked: memory / 2 / PARKED_RECORD_BYTES,
             generation: 256 << 20,
             generation_records: (memory / 16 / 128).min(256 << 10),
             // Each byte is held twice: as it arrived, and in its frame.
-            admission: share(32),
+            admission: (in_flight as usize).div_ceil(shards).max(1),
             assembly: share(32),
             replies: share(16),
             disk_reads: share(32),

@@ -4,10 +4,12 @@ use super::clock::Clock;
 use super::config::Sizes;
 use super::errands::Errands;
 use super::links::{self, SharedCounters};
-use super::{Config, ServerError, Shard, shard, writer};
+use super::space::Space;
+use super::{Config, ServerError, Shard, keeper, shard, writer};
 use crate::store::disk::Disk;
+use crate::store::log::Layout;
 use futures_channel::oneshot;
-use futures_lite::future::{BoxedLocal, FutureExt};
+use futures_lite::future::{self, BoxedLocal, FutureExt};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -18,6 +20,8 @@ pub struct Common {
     pub shards: usize,
     pub sizes: Sizes,
     pub disk: Arc<dyn Disk>,
+    pub layout: Arc<Layout>,
+    pub space: Space,
     pub clock: Clock,
     pub counters: SharedCounters,
     /// Written by the writer: how many parked records it is scanning, and how often the wall clock has jumped.
@@ -47,6 +51,7 @@ impl Stopper {
 #[derive(Clone, Copy, Debug)]
 pub enum Role {
     Writer,
+    Keeper,
     Shard(usize),
 }
 
@@ -80,10 +85,15 @@ where
     P: AsyncFnOnce(Rc<Shard>) + Send + 'static,
 {
     let shards = protocols.len();
+    // One that cannot be measured fails the start soon after. Some kinds of file system give no size.
+    let volume_bytes =
+        future::block_on(disk.volume()).ok().map(|it| it.total_bytes).filter(|bytes| *bytes > 0);
     let common = Arc::new(Common {
         shards,
-        sizes: Sizes::new(&config, shards),
+        sizes: Sizes::new(&config, shards, volume_bytes.unwrap_or(u64::MAX)),
         disk,
+        layout: Arc::default(),
+        space: Space::default(),
         clock: Clock::new(config.clock.clone()),
         counters: SharedCounters::default(),
         scheduled: AtomicUsize::default(),
@@ -91,10 +101,15 @@ where
         errands: has_cpu_for_writer.then(Errands::default),
         config,
     });
-    let (writer_links, shard_links) = links::connect(shards);
+    let (writer_links, keeper_links, shard_links) = links::connect(shards);
 
     let for_writer = common.clone();
     let mut cores = vec![Core::new(Role::Writer, async move || writer::run(for_writer, writer_links).await)];
+    let for_keeper = common.clone();
+    cores.push(Core::new(Role::Keeper, async move || {
+        keeper::run(for_keeper, keeper_links).await;
+        Ok(())
+    }));
     for (number, (links, protocol)) in shard_links.into_iter().zip(protocols).enumerate() {
         let (common, stop) = (common.clone(), stopper.listen());
         let work = async move || Ok(shard::run(number, common, links, stop, protocol).await?);

@@ -6,7 +6,7 @@ use super::Shard;
 use super::links::ToWriter;
 use crate::runtime;
 use crate::store::Result;
-use crate::store::log::{LogReader, Segment, Span};
+use crate::store::log::{LogFiles, Span};
 use crate::store::record::Spot;
 use futures_channel::oneshot;
 use std::rc::Rc;
@@ -25,33 +25,31 @@ pub struct Errands {
 }
 
 pub struct Errand {
-    segment: Segment,
     spots: Vec<Spot>,
     answer: oneshot::Sender<Result<Vec<Span>>>,
 }
 
 impl Errand {
-    pub fn start(self, log: &Rc<LogReader>) {
-        let (Self { segment, spots, answer }, log) = (self, log.clone());
-        runtime::spawn_local(async move { _ = answer.send(log.load_checked(segment, &spots).await) })
-            .detach();
+    pub fn start(self, log: &Rc<LogFiles>) {
+        let (Self { spots, answer }, log) = (self, log.clone());
+        runtime::spawn_local(async move { _ = answer.send(log.load_checked(&spots).await) }).detach();
     }
 }
 
 impl Shard {
-    /// As [`LogReader::load_checked`], on the writer's core if that has time to spare.
-    pub(super) async fn load_checked(&self, segment: Segment, spots: &[Spot]) -> Result<Vec<Span>> {
+    /// As [`LogFiles::load_checked`], on the writer's core if that has time to spare.
+    pub(super) async fn load_checked(&self, spots: &[Spot]) -> Result<Vec<Span>> {
         let take = |count| (count < ERRANDS_MAX).then_some(count + 1);
         if let Some(Errands { busy_at, count }) = &self.common.errands
             && self.now().steady.0 >= busy_at.load(Relaxed) + IDLE_MS_MIN
             && count.fetch_update(Relaxed, Relaxed, take).is_ok()
         {
             let (answer, answered) = oneshot::channel();
-            self.tell_writer(ToWriter::Errand(Errand { segment, spots: spots.to_vec(), answer }));
+            self.tell_writer(ToWriter::Errand(Errand { spots: spots.to_vec(), answer }));
             let loaded = answered.await;
             count.fetch_sub(1, Relaxed);
             return loaded.unwrap_or(Ok(Vec::new()));
         }
-        self.log.load_checked(segment, spots).await
+        self.log.files.load_checked(spots).await
     }
 }

@@ -10,8 +10,11 @@ use crate::runtime::{SharedReceiver, SharedSender, new_bounded};
 use crate::store::index::Generation;
 use crate::store::log::Submission;
 use crate::store::record::Records;
-use crate::store::{StoreError, checkpoint::Checkpoint};
-use bytes::Bytes;
+use crate::store::{
+    StoreError,
+    checkpoint::{Checkpoint, Part},
+};
+use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{ops::Range, rc::Rc, sync::Arc};
 use sync_wrapper::SyncWrapper;
@@ -23,7 +26,7 @@ pub enum ToWriter {
     /// The shard's run for the generation that ends at `position` is durable, and this is its state there.
     Saved {
         position: u64,
-        state: Bytes,
+        part: Part,
     },
     /// Parked records to say are due when they are, and the positions of those no longer to.
     Schedule {
@@ -45,18 +48,47 @@ pub struct Submitted {
 }
 
 pub enum ToShard {
-    /// Always first.
-    Restore(Arc<Checkpoint>),
+    /// Always first, with the position up to which the log is indexed.
+    Restore(Arc<Checkpoint>, u64),
+    /// The records so far were from before the restored state, and were only to be indexed.
+    Restored,
     /// The replay is over.
     Open,
     /// Records to apply. With `own`, they are the shard's oldest submission that was still pending.
-    Committed { records: Records, own: bool },
+    Committed {
+        records: Records,
+        own: bool,
+    },
     /// The log has reached this position. Lets a quiet shard free its part of the tail cache.
     Advanced(u64),
     /// Everything up to the generation's end has been sent: seal it and save.
     Checkpoint(Generation),
     /// The positions of parked records that are due, in order.
     Due(Vec<u64>),
+    Thinned(Arc<Thinned>),
+    /// For shard 0: the log has grown by enough for it to look at what holds the disk.
+    Survey,
+}
+
+pub enum FromKeeper {
+    /// Much has expired since the last.
+    WantsCheckpoint,
+    Thinned(Arc<Thinned>),
+    Failed(StoreError),
+}
+
+/// Files have been replaced. These generations have new runs, and those have nothing left. Both are sorted.
+pub struct Thinned {
+    pub thinned: Vec<u32>,
+    pub emptied: Vec<u32>,
+}
+
+/// Each checkpoint as it is published. The first says that the log is recovered, and may be none.
+pub type ToKeeper = Option<Arc<Checkpoint>>;
+
+pub struct KeeperLinks {
+    pub from_writer: UnboundedReceiver<ToKeeper>,
+    pub to_writer: UnboundedSender<FromKeeper>,
 }
 
 /// Work for another shard.
@@ -77,15 +109,18 @@ pub struct ShardLinks {
     pub from_peers: Vec<SharedReceiver<ToPeer>>,
 }
 
-/// By shard.
-#[derive(Default)]
 pub struct WriterLinks {
+    pub to_keeper: UnboundedSender<ToKeeper>,
+    pub from_keeper: UnboundedReceiver<FromKeeper>,
+    /// By shard.
     pub to_shards: Vec<SharedSender<Vec<ToShard>>>,
     pub from_shards: Vec<SharedReceiver<Vec<ToWriter>>>,
 }
 
-pub fn connect(shards: usize) -> (WriterLinks, Vec<ShardLinks>) {
-    let mut writer = WriterLinks::default();
+pub fn connect(shards: usize) -> (WriterLinks, KeeperLinks, Vec<ShardLinks>) {
+    let ((to_keeper, from_writer), (to_writer, from_keeper)) = (unbounded(), unbounded());
+    let keeper = KeeperLinks { from_writer, to_writer };
+    let mut writer = WriterLinks { to_keeper, from_keeper, to_shards: Vec::new(), from_shards: Vec::new() };
     let mut all = Vec::with_capacity(shards);
     for _ in 0..shards {
         let ((to_writer, from_shard), (to_shard, from_writer)) =
@@ -101,7 +136,7 @@ pub fn connect(shards: usize) -> (WriterLinks, Vec<ShardLinks>) {
             all[to].from_peers.push(receiver);
         }
     }
-    (writer, all)
+    (writer, keeper, all)
 }
 
 /// Written by the writer once a frame, and read only for a status request.

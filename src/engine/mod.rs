@@ -10,11 +10,13 @@ mod cores;
 mod errands;
 mod error;
 mod host;
+mod keeper;
 mod links;
 mod local;
 mod operations;
 mod remoting_config;
 mod shard;
+mod space;
 mod threads;
 mod writer;
 

@@ -1,7 +1,7 @@
 //! Starting and stopping the cores' threads.
 
 use super::cores::{Core, Role, Stopper, assemble};
-use super::host::{self, Seating};
+use super::host::{self, Seat, Seating};
 use super::{Config, ServerError, Shard};
 use crate::store::disk::Disk;
 use std::sync::{Arc, mpsc};
@@ -65,6 +65,7 @@ impl Engine {
     fn spawn(&mut self, core: Core, seating: &Seating) -> Result<(), ServerError> {
         let (name, seat) = match core.role {
             Role::Writer => ("writer".into(), seating.writer),
+            Role::Keeper => ("keeper".into(), Seat { cpu: None, spin: Duration::ZERO }),
             Role::Shard(number) => (format!("shard-{number}"), seating.shards[number]),
         };
         let run = move || {

@@ -76,6 +76,8 @@ error_codes! {
     Corrupt = 10,
     /// The queue is now another member's, or the group was reset since the offset was read.
     Fenced = 11,
+    /// The message expired while it was being read.
+    Expired = 12,
     /// The broker is stopping and takes no new work.
     Stopping = 100,
     /// No connection could be made, so the request was never sent. Raised by clients.

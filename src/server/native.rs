@@ -242,7 +242,7 @@ impl Session {
             Request::ListTopics => Ok(Reply::Topics(shard.topics())),
             Request::GrowTopic { name, queues } => shard.grow_topic(name, queues).await.map(Reply::Topic),
             Request::DeleteTopic { name } => shard.delete_topic(name).await.map(done),
-            Request::PurgeTopic { .. } => Err(Error::new(ErrorCode::Unsupported, "nothing expires")),
+            Request::PurgeTopic { name } => shard.purge_topic(&name).await.map(Reply::Count),
             Request::ConfigureTopic { name, changes } => {
                 shard.configure_topic(name, changes).await.map(Reply::Topic)
             }

@@ -7,10 +7,12 @@ use std::{io, path::PathBuf};
 pub enum StoreError {
     #[error("cannot {action} {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
-    #[error("{} is corrupt at byte {byte}: {damage}", path.display())]
+    #[error("{} is corrupt at byte {byte}: {damage}; `ringmq store repair` says what was there, and can set it aside", path.display())]
     Corrupt { path: PathBuf, byte: u64, damage: Damage },
-    #[error("the log segment {} is missing; restore it from a backup", path.display())]
+    #[error("{} is missing from the log; restore it from a backup, or see `ringmq store repair`", path.display())]
     MissingSegment { path: PathBuf },
+    #[error("the record at position {position} has expired")]
+    Expired { position: u64 },
     #[error("{} is in use by another broker; stop that one, or choose another --data-dir", path.display())]
     Locked { path: PathBuf },
     #[error("{} holds {found:?}, which is not ringmq's; choose an empty or new --data-dir", path.display())]
@@ -50,9 +52,18 @@ pub enum Damage {
     WrongRecord,
     #[error("the index page is damaged")]
     IndexPage,
+    #[error("the thinned file's list of its records is damaged")]
+    Directory,
+    #[error("the snapshot is damaged")]
+    Snapshot,
 }
 
 impl StoreError {
+    /// For a file that can be done without.
+    pub(crate) fn unless_no_space(self) -> Result<(), Self> {
+        if self.is_no_space() { Ok(()) } else { Err(self) }
+    }
+
     /// Whether it failed for lack of space, so that it may work later.
     pub fn is_no_space(&self) -> bool {
         use io::ErrorKind::{QuotaExceeded, StorageFull};

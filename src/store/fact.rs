@@ -31,6 +31,36 @@ encoded! {
         Head { group: GroupId, queue: QueueId, head: Head } = 8,
         /// A send's idempotency key was known, so only its stream has moved on.
         Duplicate { queue: QueueId, sequence: Sequence, stored_at: Timestamp } = 9,
+        Expired(expiry: Expiry) = 10,
+        /// All that thinning has left of a record whose idempotency key still held.
+        Key { queue: QueueId, once: Once } = 11,
+        /// A repair has set these messages aside. Readers pass over their offsets. The body means nothing.
+        Lost { queue: QueueId, first_offset: u64, count: u32, stored_at: Timestamp } = 12,
+        /// Fills the rest of what a repair has set aside.
+        Blank = 13,
+    }
+
+    /// A queue's oldest messages are gone, and so are some that were parked for it.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub struct Expiry {
+        pub queue: QueueId,
+        pub front: Front,
+        /// What the queue's records that are gone took in the log.
+        pub bytes: u64,
+        /// The groups that had not finished them, each with how many.
+        pub missed: Vec<(GroupId, u64)>,
+        /// The positions of the parked records.
+        pub parked: Vec<u64>,
+    }
+
+    /// Where a queue begins, which is always at a record.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Front {
+        pub offset: u64,
+        /// The queue's records before this position are gone.
+        pub position: u64,
+        /// When the last of those was stored.
+        pub stored_at: Timestamp,
     }
 
     /// What is stated of any body.
@@ -175,6 +205,15 @@ impl Fact {
         match self {
             Self::Messages(Stamp { contents, .. }) | Self::Parked(Parking { contents, .. }) => Some(contents),
             _ => None,
+        }
+    }
+
+    /// The queue whose owner indexes the record, if any does.
+    #[inline]
+    pub fn indexed_queue(&self) -> Option<QueueId> {
+        match self {
+            Self::Key { queue, .. } | Self::Lost { queue, .. } => Some(*queue),
+            _ => self.contents().map(|contents| contents.queue),
         }
     }
 

@@ -12,4 +12,7 @@ pub mod record;
 
 pub use error::{Damage, StoreError};
 
+/// Holds space that is given up when the volume is full, so that more can be freed.
+pub const RESERVE_FILE_NAME: &str = "reserve";
+
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;

@@ -163,6 +163,18 @@ pub struct Records {
 }
 
 impl Records {
+    /// Checks records that came from a disk, and passes each one's checksum to `seen`. A fault comes with how far in it is.
+    pub fn check(&self, mut seen: impl FnMut(u32)) -> Result<(), (usize, Damage)> {
+        let mut at = 0;
+        while at < self.bytes.len() {
+            let record = Record::parse(&self.bytes[at..]).map_err(|damage| (at, damage))?;
+            record.verify().map_err(|damage| (at, damage))?;
+            seen(record.checksum());
+            at += record.size();
+        }
+        Ok(())
+    }
+
     /// Each record, with its log position.
     pub fn iter(&self) -> impl Iterator<Item = (u64, Record<'_>)> {
         let mut at = 0;

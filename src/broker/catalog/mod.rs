@@ -4,12 +4,12 @@ mod groups;
 
 pub use groups::{Need, OPERATOR, retry_topic_name};
 
+use crate::hashing::HashMap;
 use crate::model::codec::encoded;
 use crate::model::limits::{TOPIC_NAME_BYTES_MAX, TOPIC_QUEUES_MAX, TOPICS_MAX, WAIT_MS_MAX};
 use crate::model::{Error, ErrorCode, GroupId, Name, QueueId, Result, Topic, TopicChange, TopicId};
-use crate::store::fact::{Group, Setting};
-use foldhash::HashMap;
-use std::rc::Rc;
+use crate::store::fact::{Group, Listing, Setting};
+use std::{collections::BTreeSet, rc::Rc};
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
@@ -17,6 +17,12 @@ pub struct Catalog {
     topic_names: HashMap<TopicId, Name>,
     groups: HashMap<GroupId, Rc<Group>>,
     group_ids: HashMap<Name, GroupId>,
+    /// By a topic's name, the groups that list it.
+    readers: HashMap<Name, BTreeSet<GroupId>>,
+    /// The topics that any group has chosen for its dead letters, which outlast the group.
+    dead_letter_topics: BTreeSet<Name>,
+    /// The topics that have a size of their own, or drop what is not consumed.
+    bounded: BTreeSet<TopicId>,
     is_closed: bool,
     /// The highest id so far. Topics and groups draw from one series.
     last_id: u32,
@@ -28,6 +34,7 @@ encoded! {
     #[derive(Debug, Default)]
     pub struct SavedCatalog {
         settings: Vec<Setting>,
+        dead_letter_topics: Vec<Name>,
         last_id: u32,
         version: u64,
     }
@@ -67,6 +74,11 @@ impl Catalog {
 
     pub fn topics(&self) -> impl Iterator<Item = &Topic> {
         self.topics.values()
+    }
+
+    /// The topics that have a size of their own, or drop what is not consumed.
+    pub fn bounded_topics(&self) -> impl Iterator<Item = &Topic> {
+        self.bounded.iter().filter_map(|id| self.topic_by_id(*id).ok())
     }
 
     /// The setting that makes the topic, or none if `exist_ok` and it exists.
@@ -139,20 +151,46 @@ impl Catalog {
         match setting {
             Setting::Topic(topic) => {
                 self.last_id = self.last_id.max(topic.id.0);
+                match topic.retention.bytes.is_some() || topic.retention.drops_unconsumed {
+                    true => self.bounded.insert(topic.id),
+                    false => self.bounded.remove(&topic.id),
+                };
                 self.topic_names.insert(topic.id, topic.name.clone());
                 self.topics.insert(topic.name.clone(), topic.clone());
             }
             Setting::Group(group) => {
                 self.last_id = self.last_id.max(group.id.0);
+                let listed = self.groups.get(&group.id).map_or(0, |known| known.topics.len());
+                for listing in group.topics.iter().skip(listed) {
+                    self.readers.entry(listing.topic.clone()).or_default().insert(group.id);
+                }
+                self.dead_letter_topics.extend(group.dead_letter_topics.iter().cloned());
                 self.group_ids.insert(group.name.clone(), group.id);
                 self.groups.insert(group.id, Rc::new(group.clone()));
             }
             Setting::Writable(writable) => self.is_closed = !writable,
             Setting::TopicDeleted(id) => {
-                _ = self.topic_names.remove(id).map(|name| self.topics.remove(&name))
+                let Some(name) = self.topic_names.remove(id) else { return };
+                self.topics.remove(&name);
+                self.bounded.remove(id);
+                if self.dead_letter_topics.contains(&name)
+                    && !self.groups().any(|it| it.dead_letter_topics.contains(&name))
+                {
+                    self.dead_letter_topics.remove(&name);
+                }
             }
             Setting::GroupDeleted(id) => {
-                _ = self.groups.remove(id).map(|group| self.group_ids.remove(&group.name))
+                let Some(group) = self.groups.remove(id) else { return };
+                self.group_ids.remove(&group.name);
+                for Listing { topic, .. } in &group.topics {
+                    if self
+                        .readers
+                        .get_mut(topic)
+                        .is_some_and(|readers| readers.remove(id) && readers.is_empty())
+                    {
+                        self.readers.remove(topic);
+                    }
+                }
             }
         }
     }
@@ -162,6 +200,7 @@ impl Catalog {
         let groups = self.groups().map(|group| Setting::Group(group.clone()));
         SavedCatalog {
             settings: topics.chain(groups).chain([Setting::Writable(self.is_writable())]).collect(),
+            dead_letter_topics: self.dead_letter_topics.iter().cloned().collect(),
             last_id: self.last_id,
             version: self.version,
         }
@@ -170,6 +209,7 @@ impl Catalog {
     pub(super) fn restore(saved: SavedCatalog) -> Self {
         let mut catalog = Self::default();
         saved.settings.iter().for_each(|setting| catalog.apply(setting));
+        catalog.dead_letter_topics.extend(saved.dead_letter_topics);
         Self { last_id: saved.last_id, version: saved.version, ..catalog }
     }
 }

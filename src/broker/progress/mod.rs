@@ -48,14 +48,19 @@ pub struct Done {
     pub offsets: RangeSet<u64>,
     pub resets: u32,
     pub head: Head,
+    /// How many messages expired before the group had finished them.
+    pub lost: u64,
 }
 
 encoded! {
     #[derive(Debug)]
-    pub struct SavedProgress { is_placed: bool, was_reset: bool,
+    pub struct SavedProgress {
+        is_placed: bool,
+        was_reset: bool,
         offsets: Vec<Range<u64>>,
         resets: u32,
         head: Head,
+        lost: u64,
     }
 }
 
@@ -76,10 +81,17 @@ impl Done {
         }
     }
 
+    /// Counts what lies before `start`, which has expired, as finished. That gives the group no place.
+    pub fn pass(&mut self, start: u64) {
+        if start > 0 {
+            self.offsets.insert(0..start);
+        }
+    }
+
     /// The holder stays, because it may still be at work.
     pub fn reset(&mut self, offset: u64, resets: u32) {
         let head = Head { holder: self.head.holder, lease_ms: self.head.lease_ms, ..Head::default() };
-        *self = Self { resets, head, ..Self::default() };
+        *self = Self { resets, head, lost: self.lost, ..Self::default() };
         self.finish(0..offset);
         self.was_reset = true;
     }
@@ -121,6 +133,15 @@ impl Progress {
         self.latest.offsets.get(&offsets.start).cloned()
     }
 
+    /// Decides from now on that what lies before `start` has expired.
+    pub fn pass(&mut self, start: u64) {
+        if start > 0 {
+            self.latest.pass(start);
+            self.leases.remove(0..start);
+            self.taken.insert(0..start);
+        }
+    }
+
     /// Ends every lease, and leaves exactly the messages before `offset` finished.
     pub fn reset(&mut self, offset: u64) {
         let last_lease_ends = self.leases.iter().map(|(_, held)| held.until).max();
@@ -131,11 +152,20 @@ impl Progress {
     }
 
     pub fn save(&self) -> Option<SavedProgress> {
-        let Done { is_placed, was_reset, offsets, resets, head } = self.applied.clone()?;
-        Some(SavedProgress { is_placed, was_reset, offsets: offsets.into_iter().collect(), resets, head })
+        let Done { is_placed, was_reset, offsets, resets, head, lost } = self.applied.clone()?;
+        Some(SavedProgress {
+            is_placed,
+            was_reset,
+            offsets: offsets.into_iter().collect(),
+            resets,
+            head,
+            lost,
+        })
     }
 
-    pub fn restore(SavedProgress { is_placed, was_reset, offsets, resets, head }: SavedProgress) -> Self {
+    pub fn restore(
+        SavedProgress { is_placed, was_reset, offsets, resets, head, lost }: SavedProgress,
+    ) -> Self {
         Self {
             applied: Some(Done {
                 is_placed,
@@ -143,6 +173,7 @@ impl Progress {
                 offsets: offsets.into_iter().collect(),
                 resets,
                 head,
+                lost,
             }),
             ..Self::default()
         }

@@ -1,11 +1,11 @@
 //! Who is a member of which group, and which queues each offset consumer has. None of it is logged.
 
 use super::within;
+use crate::hashing::HashMap;
 use crate::model::limits::{GROUP_MEMBERS_MAX, LABEL_BYTES_MAX};
 use crate::model::{
     Error, ErrorCode, Filter, GroupId, Joiner, MemberId, MemberStatus, Mode, Result, Timestamp, TopicId,
 };
-use foldhash::HashMap;
 use std::collections::{BTreeMap, VecDeque};
 
 /// An offset or broadcast member that is silent for this long is dropped.

@@ -3,12 +3,14 @@
 //! A fact about a topic or group that is gone is dropped: its owner decided it before it saw the deletion,
 //! so it counts as having happened just before.
 
-use super::{Half, State};
+use super::{Half, SETTINGS_SHARD, State};
 use crate::broker::Mark;
 use crate::broker::parked::Stage;
-use crate::broker::progress::Done;
+use crate::broker::progress::{Done, Progress};
 use crate::model::{Fate, GroupId, MemberId, Placed, QueueId, Sequence, Ticket, Timestamp, Topic, TopicId};
-use crate::store::fact::{Contents, Due, Fact, Finished, Group, Parking, Setting, Source, Stamp, Wait};
+use crate::store::fact::{
+    Contents, Due, Expiry, Fact, Finished, Group, Parking, Setting, Source, Stamp, Wait,
+};
 use crate::store::index::{Entry, KeyRow, OnceRow, ParkedRow, Row, owner};
 use crate::store::record::Spot;
 
@@ -31,6 +33,7 @@ impl Audience {
     pub fn of(fact: &Fact, shards: usize) -> Self {
         let (queue, source) = match fact {
             Fact::Setting(_) => return Self::All,
+            Fact::Blank => return Self::One(SETTINGS_SHARD),
             Fact::Messages(stamp) => (stamp.contents.queue, None),
             Fact::Parked(Parking { contents, source, .. }) => match source {
                 Source::Producer => (contents.queue, None),
@@ -42,6 +45,9 @@ impl Audience {
             | Fact::Reset { queue, .. }
             | Fact::Head { queue, .. }
             | Fact::Duplicate { queue, .. }
+            | Fact::Expired(Expiry { queue, .. })
+            | Fact::Key { queue, .. }
+            | Fact::Lost { queue, .. }
             | Fact::Dropped(Ticket { queue, .. })
             | Fact::Checked { ticket: Ticket { queue, .. }, .. } => (*queue, None),
         };
@@ -72,14 +78,18 @@ impl State {
     /// Applies the committed record at `spot`.
     #[inline]
     pub fn apply(&mut self, fact: &Fact, spot: Spot) -> Changed {
-        if let Some(contents) = fact.contents().filter(|contents| self.owns(contents.queue)) {
+        if fact.indexed_queue().is_some_and(|queue| self.owns(queue)) {
             KeyRow::index(fact, spot, &mut self.keys);
-            if let Some(row) = OnceRow::of(contents) {
+            if let Some(row) = OnceRow::of(fact, spot) {
                 self.once.index(row);
                 if !self.is_open {
                     self.once.recall(row.once, self.started_at);
                 }
             }
+        }
+        if self.reindexing.is_some() {
+            self.reindex(fact, spot);
+            return Changed::Nothing;
         }
         match fact {
             Fact::Messages(stamp) => return self.apply_messages(stamp, spot),
@@ -92,6 +102,11 @@ impl State {
             Fact::Head { group, queue, head } => {
                 self.apply_progress(*group, *queue, |done| done.head = head.clone())
             }
+            Fact::Expired(expiry) => self.apply_expiry(expiry),
+            Fact::Lost { .. } => {
+                _ = Entry::of(fact, spot).map(|(queue, entry)| self.push_entry(queue, entry))
+            }
+            Fact::Key { .. } | Fact::Blank => {}
             Fact::Dropped(ticket) => self.retire(ticket.position, Fate::Dropped),
             &Fact::Checked { ticket, checks, next } => self.apply_checked(ticket.position, checks, next),
             &Fact::Duplicate { queue, sequence, stored_at } => {
@@ -104,13 +119,26 @@ impl State {
     #[inline]
     fn apply_messages(&mut self, stamp: &Stamp, spot: Spot) -> Changed {
         let Contents { queue: id, count, stored_at, sequence, .. } = stamp.contents;
-        let Ok(queue) = self.open_queue(id) else { return Changed::Nothing };
-        queue.index.push(Entry::new(stamp, spot));
+        if !self.push_entry(id, Entry::new(stamp, spot)) {
+            return Changed::Nothing;
+        }
         if !self.is_open {
             self.apply_send(id, sequence, count, Placed::Offset(stamp.first_offset), stored_at);
         }
         stamp.releases.iter().for_each(|position| self.retire(*position, Fate::Delivered));
         Changed::Queue(id)
+    }
+
+    /// Adds a record to its queue, unless its topic is gone.
+    #[inline]
+    pub(super) fn push_entry(&mut self, id: QueueId, entry: Entry) -> bool {
+        let Ok(queue) = self.open_queue(id) else { return false };
+        queue.index.push(entry);
+        if queue.review_at.is_none() && self.is_open {
+            self.plan_review(id, Timestamp(0));
+        }
+        self.hold(id.topic, entry.size.into());
+        true
     }
 
     /// Tells a send's stream where it went.
@@ -165,6 +193,7 @@ impl State {
         let Ok(queue) = self.open_queue(row.queue) else { return false };
         queue.parked += u64::from(row.count);
         *self.parked_counts.entry(row.wait).or_default() += u64::from(row.count);
+        self.hold(row.queue.topic, row.size.into()).park(row);
         true
     }
 
@@ -188,10 +217,11 @@ impl State {
         }
     }
 
-    fn retire(&mut self, position: u64, fate: Fate) {
+    pub(super) fn retire(&mut self, position: u64, fate: Fate) {
         let Some(parked) = self.parked.remove(position) else { return };
         self.queues.entry(parked.queue()).and_modify(|queue| queue.parked -= u64::from(parked.count));
         self.parked_counts.entry(parked.wait).and_modify(|count| *count -= u64::from(parked.count));
+        self.let_go(parked.queue().topic, parked.size.into(), true);
         if parked.wait == Wait::TRANSACTION {
             self.stop_asking(position);
             self.halves.remove(&position);
@@ -215,9 +245,13 @@ impl State {
         });
     }
 
-    fn apply_progress(&mut self, group: GroupId, queue: QueueId, change: impl FnOnce(&mut Done)) {
-        if let Ok(progress) = self.open_progress(group, queue) {
-            change(progress.apply());
+    pub(super) fn apply_progress(&mut self, group: GroupId, queue: QueueId, change: impl FnOnce(&mut Done)) {
+        let start = self.front(queue).offset;
+        if let Ok(done) = self.open_progress(group, queue).map(Progress::apply) {
+            change(done);
+            if done.watermark() < start {
+                done.pass(start);
+            }
         }
     }
 
@@ -240,6 +274,9 @@ impl State {
             }
         };
         self.catalog.apply(setting);
+        if let (Setting::Topic(topic), Changed::Topic(_), true) = (setting, changed, self.is_open) {
+            topic.queue_ids().for_each(|queue| self.plan_review(queue, Timestamp(0)));
+        }
         changed
     }
 
@@ -257,8 +294,14 @@ impl State {
 
     fn remove_topic(&mut self, topic: TopicId) {
         let queues = 0..self.catalog.topic_by_id(topic).map_or(0, |topic| topic.queues);
-        let removed = queues.filter_map(|index| self.queues.remove(&QueueId { topic, index }));
-        if removed.map(|queue| queue.parked).sum::<u64>() > 0 {
+        let mut parked = 0;
+        for id in queues.map(|index| QueueId { topic, index }) {
+            let Some(queue) = self.queues.remove(&id) else { continue };
+            queue.review_at.iter().for_each(|at| _ = self.reviews.remove(&(*at, id)));
+            self.let_go(topic, queue.index.saved().bytes, false);
+            parked += queue.parked;
+        }
+        if parked > 0 {
             let tickets =
                 self.parked.iter().map(|(ticket, _)| ticket).filter(|ticket| ticket.queue.topic == topic);
             let positions = Vec::from_iter(tickets.map(|ticket| ticket.position));

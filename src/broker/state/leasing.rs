@@ -62,8 +62,10 @@ impl State {
         let (end, is_retry) =
             (Some(queue.end()).filter(|end| *end > 0 && !settings.paused)?, id.topic != ask.topic);
         let (is_ordered, progress) = (settings.ordered && !is_retry, queue.groups.get(&ask.group));
-        let mut offsets =
-            progress.map_or(Some(0..end), |progress| progress.available(end, ask.member, is_ordered, now))?;
+        let mut offsets = match progress {
+            Some(progress) => progress.available(end, ask.member, is_ordered, now)?,
+            None => Some(queue.next_start..end).filter(|all| !all.is_empty())?,
+        };
         let head = progress.map(|progress| &progress.latest.head).filter(|_| is_ordered);
         let lapsed = head.is_some_and(|head| head.has_failed(offsets.start) && head.cause == Cause::Lapsed);
         let is_suspect = lapsed || (is_retry && id.index % 2 == 1);

@@ -1,7 +1,9 @@
 //! All that one shard knows. Each file here holds one kind of decision.
 
 mod apply;
+mod expiring;
 mod failing;
+mod holding;
 mod leasing;
 mod offsets;
 mod pulling;
@@ -12,10 +14,12 @@ mod sending_back;
 mod statistics;
 
 pub use apply::{Audience, Changed};
+pub use expiring::{Cut, Passed, Scope};
 pub use failing::{Failure, Terms};
+pub use holding::Holder;
 pub use leasing::{Ask, POPPERS, Pick};
 pub use offsets::{Backlog, Move};
-pub use saved::{Sealed, Wanted};
+pub use saved::Holdings;
 pub use sending::{Accepted, Send};
 
 use super::catalog::Catalog;
@@ -24,11 +28,11 @@ use super::parked::ParkedSet;
 use super::progress::Progress;
 use super::queue::Queue;
 use super::{Log, Mark, Rosters, Rules};
+use crate::hashing::HashMap;
 use crate::model::{Error, ErrorCode, Fate, GroupId, Name, QueueId, Result, Timestamp, TopicId};
-use crate::store::fact::{Fact, Setting, Wait};
+use crate::store::fact::{Fact, Front, Setting, Wait};
 use crate::store::index::{KeyRow, Place, Target, owner};
 use crate::store::record::{Body, Spot};
-use foldhash::HashMap;
 use releasing::Half;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -67,6 +71,15 @@ pub struct State {
     unasked: HashMap<Name, BTreeSet<u64>>,
     /// What became of the latest timers and transactions, oldest first.
     fates: VecDeque<(u64, Fate)>,
+
+    /// What each topic's records take in the log, what they all do, and what those took that have gone.
+    held: HashMap<TopicId, holding::Held>,
+    held_bytes: u64,
+    freed_bytes: u64,
+    /// When to look at which queue, for messages that are past their age.
+    reviews: BTreeSet<(Timestamp, QueueId)>,
+    /// Set while the records before a snapshot are being indexed.
+    reindexing: Option<Box<saved::Reindexing>>,
 
     pub news: News,
 }
@@ -109,6 +122,11 @@ impl State {
             halves: BTreeMap::new(),
             unasked: HashMap::default(),
             fates: VecDeque::new(),
+            held: HashMap::default(),
+            held_bytes: 0,
+            freed_bytes: 0,
+            reviews: BTreeSet::new(),
+            reindexing: None,
             news: News::default(),
         }
     }
@@ -124,6 +142,9 @@ impl State {
                 self.alarms.extend(progress.alarm.map(|alarm| (alarm, *group, *id)));
             }
         }
+        Vec::from_iter(self.queues.keys().copied())
+            .into_iter()
+            .for_each(|id| self.plan_review(id, Timestamp(0)));
         let marks = self.parked.iter().map(|(ticket, it)| Mark {
             due: it.due,
             position: ticket.position,
@@ -141,12 +162,17 @@ impl State {
         self.queues.get(&queue).map_or(0, Queue::end)
     }
 
+    /// Where the queue begins.
+    pub fn front(&self, queue: QueueId) -> Front {
+        self.queues.get(&queue).map(|queue| queue.index.front()).unwrap_or_default()
+    }
+
     pub fn last_stored_at(&self, queue: QueueId) -> Timestamp {
         self.queues.get(&queue).map_or(Timestamp(0), |queue| queue.index.end().1)
     }
 
     pub fn record_bytes_max(&self, queue: QueueId) -> u32 {
-        self.queues.get(&queue).map_or(0, |queue| queue.index.record_bytes_max)
+        self.queues.get(&queue).map_or(0, |queue| queue.index.record_bytes_max())
     }
 
     pub fn find(&self, queue: QueueId, target: Target) -> Place<'_> {
@@ -205,7 +231,13 @@ impl State {
         if !self.catalog.has_group(group) {
             return Err(Error::new(ErrorCode::UnknownGroup, "the group was deleted"));
         }
-        Ok(self.open_queue(queue)?.groups.entry(group).or_default())
+        let queue = self.open_queue(queue)?;
+        let start = queue.next_start;
+        Ok(queue.groups.entry(group).or_insert_with(|| {
+            let mut progress = Box::<Progress>::default();
+            progress.pass(start);
+            progress
+        }))
     }
 }
 

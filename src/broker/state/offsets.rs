@@ -33,6 +33,7 @@ pub struct Backlog {
     pub unfinished: u64,
     pub leased: u64,
     pub parked: u64,
+    pub lost: u64,
 }
 
 impl State {
@@ -47,17 +48,18 @@ impl State {
         let (progress, end) = (queue.groups.get(&group), queue.end());
         let applied = progress.and_then(|progress| progress.applied());
         Backlog {
-            watermark: applied.map_or(0, Done::watermark),
+            watermark: applied.map_or(queue.start(), Done::watermark),
             end,
-            unfinished: end - applied.map_or(0, Done::count),
+            unfinished: end - applied.map_or(queue.start(), Done::count),
             leased: progress.map_or(0, |progress| progress.leased_count()),
             parked: queue.parked,
+            lost: applied.map_or(0, |applied| applied.lost),
         }
     }
 
     /// The first offsets from `from` on that the group has not finished, as far as is committed.
     pub fn unfinished(&self, group: GroupId, queue: QueueId, from: u64) -> Option<Range<u64>> {
-        let all = Some(from..self.end(queue)).filter(|all| !all.is_empty())?;
+        let all = Some(from.max(self.front(queue).offset)..self.end(queue)).filter(|all| !all.is_empty())?;
         match self.progress(group, queue).and_then(|progress| progress.applied()) {
             Some(applied) => applied.offsets.gaps(&all).next(),
             None => Some(all),
@@ -112,6 +114,7 @@ impl State {
         log: Log,
     ) -> Result<()> {
         self.check_offset(queue, offset)?;
+        let offset = offset.max(self.open_queue(queue)?.next_start);
         let progress = self.open_progress(group, queue)?;
         let fenced = |why| Err(Error::new(ErrorCode::Fenced, format!("queue {} {why}", queue.index)));
         let (was_placed, is_behind) = (progress.latest.is_placed, offset < progress.latest.watermark());

@@ -50,7 +50,8 @@ impl State {
         let is_added = group.listing(&topic.name).is_some_and(|listing| queue.index >= listing.first_queues);
         Ok(topic.id.0 > group.id.0
             || is_added
-            || first_stored_at.is_none_or(|first| now < first.after(YOUNG_QUEUE_MS)))
+            || (self.front(queue).offset == 0
+                && first_stored_at.is_none_or(|first| now < first.after(YOUNG_QUEUE_MS))))
     }
 
     /// Gives `holder` the queue for a while longer, unless another has it. The holder is logged, so that a restart

@@ -55,8 +55,7 @@ impl State {
     /// it is known; if not, it will come as news.
     pub fn resolve(&mut self, ticket: Ticket, deliver: bool, log: Log) -> Result<Option<Fate>> {
         let position = ticket.position;
-        let Some(parked) = self.parked.get_mut(position).filter(|parked| parked.queue() == ticket.queue)
-        else {
+        let Some(parked) = self.parked.get(position).filter(|parked| parked.queue() == ticket.queue) else {
             let known = self.fates.iter().rev().find(|(ended, _)| *ended == position);
             return Ok(Some(known.map_or(Fate::Forgotten, |(_, fate)| *fate)));
         };
@@ -68,13 +67,8 @@ impl State {
             };
             return Err(Error::new(ErrorCode::Invalid, format!("ticket {ticket} is not that of {what}")));
         }
-        match parked.stage {
-            Stage::Scheduled => self.news.unmarks.push(position),
-            Stage::Checking => {}
-            Stage::Leaving | Stage::Abandoning | Stage::Gone => return Ok(None),
-        }
-        if std::mem::replace(&mut parked.stage, Stage::Leaving) == Stage::Checking {
-            self.stop_asking(position);
+        if !self.set_leaving(position) {
+            return Ok(None);
         }
         if deliver {
             self.committed.push_back(position);
@@ -82,6 +76,18 @@ impl State {
             log(&Fact::Dropped(ticket), Body::default());
         }
         Ok(None)
+    }
+
+    /// Marks a parked record's fate as decided, unless it was.
+    pub(super) fn set_leaving(&mut self, position: u64) -> bool {
+        let Some(parked) = self.parked.get_mut(position).filter(|parked| parked.is_undecided()) else {
+            return false;
+        };
+        match std::mem::replace(&mut parked.stage, Stage::Leaving) {
+            Stage::Scheduled => self.news.unmarks.push(position),
+            _ => self.stop_asking(position),
+        }
+        true
     }
 
     /// What waits under `ticket`, if anything: a transaction of some producers, or with none, something else.

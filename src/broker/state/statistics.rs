@@ -6,7 +6,7 @@ use crate::model::{GroupId, QueueId, Timestamp};
 impl State {
     /// This shard's queues that have messages.
     pub fn filled_queues(&self) -> Vec<QueueId> {
-        self.queues.iter().filter(|(_, queue)| queue.end() > 0).map(|(id, _)| *id).collect()
+        self.queues.iter().filter(|(_, queue)| !queue.index.is_empty()).map(|(id, _)| *id).collect()
     }
 
     /// How many of the queue's messages the group has finished, or its members hold.

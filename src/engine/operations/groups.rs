@@ -142,14 +142,14 @@ impl Shard {
             // A topic that is not listed has only broadcast members, which owe nothing.
             let backlogs = self.backlogs(id, topic.queue_ids().filter(|_| filter.is_some())).await?;
             queues.extend((0..).zip(backlogs).map(
-                |(queue, Backlog { watermark, end, unfinished, leased, .. })| GroupQueue {
+                |(queue, Backlog { watermark, end, unfinished, leased, lost, .. })| GroupQueue {
                     topic: name.clone(),
                     queue,
                     offset: watermark,
                     end,
                     lag: unfinished,
                     leased,
-                    lost: 0,
+                    lost,
                 },
             ));
             let (filter, retrying) = (filter.cloned().unwrap_or_default(), retrying(&name));

@@ -7,11 +7,11 @@ use crate::engine::shard::unreadable;
 use crate::hashing::HashSet;
 use crate::model::limits::{FETCH_BYTES_MAX, LISTING_MAX};
 use crate::model::{
-    Batch, BatchBuilder, Found, FoundPlace, GroupId, GroupStanding, Lookup, MessageId, MessageView, Origin,
-    QueueId, Result, Standing, StoredBatch, Timestamp, TopicId,
+    Batch, BatchBuilder, ErrorCode, Found, FoundPlace, GroupId, GroupStanding, Lookup, MessageId,
+    MessageView, Origin, QueueId, Result, Standing, StoredBatch, Timestamp, TopicId,
 };
 use crate::store::fact::{Fact, Group, id_hash, key_hash};
-use crate::store::index::{Extent, RunId, Target};
+use crate::store::index::{Extent, Generation, RunId, Target};
 use crate::store::{log::Loaded, record::Spot};
 use std::ops::{Bound, RangeBounds};
 use std::{cmp::Reverse, rc::Rc};
@@ -163,12 +163,12 @@ impl Shard {
     /// Goes through the key index of this shard's queues, from the newest generation back.
     async fn search(&self, mut hits: Hits, hash: u32) -> Result<Vec<Hit>> {
         let after = if let Query::Failures(_, position) = hits.query { position } else { 0 };
-        let (sealed, recent) = (self.archive.next_generation(), self.state.borrow().find_hash(hash));
+        let (sealed, recent) = (self.archive.generations(0..=u32::MAX), self.state.borrow().find_hash(hash));
         self.gather(&recent, &mut hits).await?;
-        for generation in
-            (0..sealed).rev().take_while(|number| self.archive.generation(*number).end.position > after)
+        for Generation { number: generation, shards: parts, .. } in
+            sealed.into_iter().rev().take_while(|it| it.end > after)
         {
-            let (parts, mut spots) = (self.archive.generation(generation).shards, Vec::new());
+            let mut spots = Vec::new();
             if hits.is_full() {
                 break;
             }
@@ -193,7 +193,10 @@ impl Shard {
                 break;
             }
             for (position, record) in self.read_spots(few).await.into_iter().rev() {
-                self.note_hits(position, record?, hits);
+                match record {
+                    Err(error) if error.code() == ErrorCode::Expired => {}
+                    record => self.note_hits(position, record?, hits),
+                }
             }
         }
         Ok(())
@@ -205,6 +208,10 @@ impl Shard {
             |queue: QueueId| self.owner(queue) == self.number && state.catalog().has_topic(queue.topic);
         let Some(contents) = fact.contents().filter(|contents| is_own(contents.queue)) else { return };
         let (queue, stored_at) = (contents.queue, contents.stored_at);
+        // Whether it has expired, or was parked and has left, it may be on disk for a while yet.
+        if position < state.front(queue).position && state.parked_place(position) == FoundPlace::Dropped {
+            return;
+        }
         for (number, view) in Vec::from_iter((0..).zip(messages.iter())).into_iter().rev() {
             let place = match &fact {
                 Fact::Messages(stamp) => FoundPlace::Stored { offset: stamp.first_offset + number },

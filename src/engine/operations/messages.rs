@@ -93,7 +93,11 @@ impl Shard {
     #[inline]
     fn check_send(&self, topic: &Name, queue: u32, batch: &Batch) -> Result<(QueueId, u32)> {
         let (size, body_bytes_max) = (batch.bytes().len(), self.config().body_bytes_max);
-        within("bytes in a batch (at most half of --segment-size)", size, self.common.sizes.batch)?;
+        within(
+            "bytes in a batch (at most half of --segment-size, and a sixteenth of the disk)",
+            size,
+            self.common.sizes.batch,
+        )?;
         if size > body_bytes_max {
             batch.iter().try_for_each(|message| {
                 within("bytes in a message body", message.body.len(), body_bytes_max)
@@ -108,6 +112,7 @@ impl Shard {
             let what = if topic.writable { "the broker".into() } else { format!("topic {}", topic.name) };
             return Err(Error::new(ErrorCode::Closed, format!("{what} is closed to sends")));
         }
+        self.check_room(topic)?;
         Ok((check_queue(topic, queue)?, topic.queues))
     }
 

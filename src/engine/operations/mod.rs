@@ -9,6 +9,7 @@ mod messages;
 mod overview;
 mod positions;
 mod pulls;
+mod retention;
 mod statistics;
 mod topics;
 mod transactions;
@@ -17,6 +18,7 @@ pub use members::Membership;
 pub use messages::Stored;
 pub use positions::{Located, SendBack};
 pub use pulls::{Pulled, Resume};
+pub(super) use retention::Crowding;
 pub use statistics::Reading;
 
 use super::{Config, Shard};
@@ -53,7 +55,7 @@ impl Shard {
             log: self.common.counters.get(),
             parked: counts.into_iter().reduce(sum).unwrap_or_default(),
             clock_steps: self.common.clock_steps.load(Relaxed),
-            disk: Default::default(),
+            disk: self.disk_use().await?,
         })
     }
 

@@ -39,23 +39,15 @@ impl From<SendBack> for Terms {
 impl Shard {
     /// The message at `position`. If that was parked and has been released, it is the copy in its queue.
     pub async fn message_at(self: &Rc<Self>, position: u64) -> Result<Located> {
-        let mut found = self.confirm(position).await?;
-        if found.is_none() {
-            // This shard may be the last to hear of a new segment.
-            let everywhere = self.on_every_shard(async move |shard| shard.confirm(position).await);
-            found = everywhere.await?.into_iter().flatten().next();
-        }
-        found.ok_or_else(|| {
+        self.confirm(position).await?.ok_or_else(|| {
             Error::new(ErrorCode::Invalid, format!("there is no message at position {position}"))
         })
     }
 
     /// A body can hold anything, a record too, so only what a queue's owner knows of is believed.
     async fn confirm(self: &Rc<Self>, position: u64) -> Result<Option<Located>> {
-        let segment = self.segment_of(position);
-        for spot in self.log.spots_that_may_number(segment, position).await.map_err(unreadable)? {
-            let Some(Loaded { fact, messages }) =
-                self.log.read_doubted(segment, spot).await.map_err(unreadable)?
+        for spot in self.log.files.spots_that_may_number(position).await.map_err(unreadable)? {
+            let Some(Loaded { fact, messages }) = self.log.read_doubted(spot).await.map_err(unreadable)?
             else {
                 continue;
             };

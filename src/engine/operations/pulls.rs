@@ -118,7 +118,7 @@ impl Shard {
         self.state.borrow().is_new_to(group, queue, first_stored_at, self.now().wall)
     }
 
-    /// When the message at `offset` was stored, if there is one.
+    /// When the message at `offset` was stored, or the oldest if that has expired.
     pub async fn store_time(
         self: &Rc<Self>,
         (topic, queue): (&Topic, u32),
@@ -129,6 +129,10 @@ impl Shard {
     }
 
     pub(super) async fn stored_at(&self, queue: QueueId, offset: u64) -> Result<Option<Timestamp>> {
+        if let Some(oldest) = self.state.borrow().oldest(queue).filter(|oldest| offset < oldest.end_offset())
+        {
+            return Ok(Some(oldest.stored_at));
+        }
         Ok(self
             .locate(queue, Target::Offset(offset), Extent::ONE_RECORD)
             .await?

@@ -163,16 +163,12 @@ impl Shard {
     /// When the oldest message in any queue was stored.
     pub async fn earliest(self: &Rc<Self>) -> Result<Option<Timestamp>> {
         let look = async |shard: Rc<Self>| {
-            // Finding it reads every queue's index, so it is kept for as long as its topic is there.
-            let mut oldest = shard.oldest.get().filter(|(_, queue)| shard.topic_by_id(queue.topic).is_ok());
-            let queues = if oldest.is_none() { shard.state.borrow().filled_queues() } else { Vec::new() };
+            let (queues, mut earliest) = (shard.state.borrow().filled_queues(), None);
             for queue in queues {
-                let first = shard.stored_at(queue, 0).await?.map(|time| (time, queue));
-                oldest = oldest.into_iter().chain(first).min();
-                runtime::yield_if_needed().await;
+                earliest = earliest.into_iter().chain(shard.stored_at(queue, 0).await?).min();
+                crate::runtime::yield_if_needed().await;
             }
-            shard.oldest.set(oldest);
-            Ok(oldest.map(|(time, _)| time))
+            Ok(earliest)
         };
         Ok(self.on_every_shard(look).await?.into_iter().flatten().min())
     }

@@ -88,11 +88,8 @@ impl Shard {
             let start = owner.offset_of(queue, Start::Beginning).await?;
             Ok(QueueRange { start, end: owner.offset_of(queue, Start::End).await? })
         };
-        Ok(TopicStatus {
-            ranges: self.of_each_queue(topic.queue_ids(), range).await?,
-            topic,
-            bytes: 0,
-            lost: 0,
-        })
+        let ranges = self.of_each_queue(topic.queue_ids(), range).await?;
+        let holder = self.holders(vec![topic.id]).await?.remove(0);
+        Ok(TopicStatus { ranges, topic, bytes: holder.held.bytes, lost: holder.lost })
     }
 }

@@ -140,6 +140,9 @@ impl Shard {
             );
             let records = owner.read_spots(&own).await.into_iter();
             records
+                .filter(|(_, record)| {
+                    !record.as_ref().is_err_and(|error| error.code() == crate::model::ErrorCode::Expired)
+                })
                 .map(|(position, record)| Ok(owner.transaction(position, record?)))
                 .collect::<Result<Vec<_>>>()
         };

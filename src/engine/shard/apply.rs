@@ -1,7 +1,7 @@
 //! What a shard does with the writer's stream: the same in a replay as live.
 
 use super::{Awaited, Phase, Shard, Trigger};
-use crate::broker::{Changed, Sealed, Wanted, retry_topic_name};
+use crate::broker::{Changed, retry_topic_name};
 use crate::engine::links::{ToShard, ToWriter};
 use crate::runtime;
 use crate::store::Result;
@@ -9,7 +9,6 @@ use crate::store::checkpoint::Checkpoint;
 use crate::store::fact::{Fact, Setting};
 use crate::store::index::{Generation, RunId};
 use crate::store::record::{Records, Spot};
-use futures_lite::FutureExt;
 use futures_util::future::try_join_all;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,7 +16,8 @@ use std::sync::atomic::Ordering::Relaxed;
 impl Shard {
     pub(super) async fn heed(self: &Rc<Self>, notice: ToShard) -> Result<()> {
         match notice {
-            ToShard::Restore(checkpoint) => self.restore(&checkpoint).await?,
+            ToShard::Restore(checkpoint, indexed_to) => self.restore(&checkpoint, indexed_to).await?,
+            ToShard::Restored => self.state.borrow_mut().end_restore(),
             ToShard::Open => {
                 self.state.borrow_mut().open(self.common.clock.now().steady);
                 self.enter(Phase::Serving);
@@ -35,24 +35,32 @@ impl Shard {
             ToShard::Advanced(position) => self.trim_tail(position),
             ToShard::Checkpoint(generation) => self.checkpoint(generation),
             ToShard::Due(positions) => self.state.borrow_mut().heed_due(positions),
+            ToShard::Thinned(news) => {
+                self.log.files.close_replaced();
+                self.archive.note_thinned(&news.thinned, &news.emptied);
+            }
+            ToShard::Survey => {
+                self.surveys_due.update(|count| count + 1);
+                self.survey_due.notify();
+            }
         }
         Ok(())
     }
 
-    async fn restore(&self, Checkpoint { tip, generations, parts }: &Checkpoint) -> Result<()> {
+    async fn restore(
+        &self,
+        Checkpoint { tip, generations, parts, .. }: &Checkpoint,
+        indexed_to: u64,
+    ) -> Result<()> {
         self.archive.extend(generations);
-        self.segment.set(tip.segment);
         self.applied_to.set(tip.position);
-        let wanted = self.state.borrow_mut().restore(parts, tip.position);
-        for (run, blocks) in wanted.parked {
-            let (slots, base) =
-                (Wanted::slots(&blocks), self.archive.generation(run.generation).start.position);
-            let rows = self.archive.rows(run, Some(&slots)).await?;
-            self.state.borrow_mut().restore_parked(run, base, &slots, rows);
+        let wanted = self.state.borrow_mut().restore(parts, indexed_to);
+        for (run, cells) in wanted.parked {
+            let rows = self.archive.parked_rows(run, cells.ranges()).await?;
+            self.state.borrow_mut().restore_parked(run, cells.base(), rows);
         }
-        self.state.borrow_mut().restore_checks(wanted.checks);
         for run in wanted.once {
-            let rows = self.archive.rows(run, None).await?;
+            let rows = self.archive.rows(run, |_| true).await?;
             self.state.borrow_mut().restore_once(rows);
         }
         Ok(())
@@ -90,6 +98,9 @@ impl Shard {
                 }
             }
         }
+        if let freed @ 1.. = state.take_freed_bytes() {
+            self.common.space.freed.fetch_add(freed, Relaxed);
+        }
         if state.catalog().version() != version {
             self.catalog_changed.notify();
             // Every shard does both at this same point in the log, so none waits for a notice that is not coming.
@@ -111,19 +122,19 @@ impl Shard {
     }
 
     fn checkpoint(self: &Rc<Self>, generation: Generation) {
-        let (run, end) =
-            (RunId { generation: self.archive.next_generation(), part: self.number as u32 }, generation.end);
-        let sealed = self.state.borrow_mut().checkpoint(run, end.position, self.common.clock.now());
-        let (Sealed { queues, keys, parked, once, state }, archive) = (sealed, &self.archive);
-        archive.extend(&[generation]);
-        let mut writes = vec![archive.add(run, queues).boxed_local(), archive.add(run, keys).boxed_local()];
-        // The state names the ones that it needs of these.
-        writes.extend((!parked.is_empty()).then(|| archive.add(run, parked).boxed_local()));
-        writes.extend((!once.is_empty()).then(|| archive.add(run, once).boxed_local()));
-        self.segment.set(end.segment);
-        let (saved, shard) = (ToWriter::Saved { position: end.position, state }, self.clone());
+        let (run, position) =
+            (RunId { generation: generation.number, part: self.number as u32 }, generation.end);
+        let (runs, part) = self.state.borrow_mut().checkpoint(run, position, self.common.clock.now());
+        self.archive.extend(&[generation]);
+        let (files, shard) = (self.archive.add(generation, run.part, runs), self.clone());
         let save = async move {
-            shard.to_writer.push(try_join_all(writes).await.map_or_else(ToWriter::Failed, |_| saved))
+            let write = async |file| {
+                shard.common.patiently(async || shard.archive.write(generation, file).await).await
+            };
+            let written = try_join_all(files.into_iter().map(write)).await;
+            shard
+                .to_writer
+                .push(written.map_or_else(ToWriter::Failed, |_| ToWriter::Saved { position, part }))
         };
         runtime::spawn_local(save).detach();
     }

@@ -4,6 +4,7 @@ mod apply;
 mod calls;
 mod catch_up;
 mod chores;
+mod expiry;
 mod held;
 mod moves;
 mod read;
@@ -19,13 +20,14 @@ pub use supply::{Supplied, Trigger, Visit, Want};
 use super::cores::Common;
 use super::links::{Job, ShardLinks, ToPeer, ToWriter};
 use super::local::{Credit, Outbox, Signal};
+use super::operations::Crowding;
 use crate::broker::{Meters, Now, State};
 use crate::hashing::HashMap;
-use crate::model::{Fate, Name, QueueId, Result, Timestamp};
+use crate::model::{Fate, Name, Result, Timestamp};
 use crate::runtime::{LowPriority, SharedReceiver, SharedSender, spawn_local};
 use crate::store::StoreError;
 use crate::store::index::Archive;
-use crate::store::log::{LogReader, Segment};
+use crate::store::log::{LogFiles, LogReader};
 use futures_channel::oneshot;
 use futures_lite::future;
 use smallvec::SmallVec;
@@ -55,8 +57,6 @@ pub struct Shard {
     pub(super) common: Arc<Common>,
     pub(super) state: RefCell<State>,
     pub(super) meters: RefCell<Meters>,
-    /// The oldest message in its queues, once an operator has asked.
-    pub(super) oldest: Cell<Option<(Timestamp, QueueId)>>,
     /// The log position after the last record that it has applied.
     pub(super) applied_to: Cell<u64>,
     phase: Cell<Phase>,
@@ -77,11 +77,15 @@ pub struct Shard {
     /// Wakes the tasks that release what is due and end leases, and when the latter next wakes by itself.
     chores: Signal,
     alarm: Cell<Option<Timestamp>>,
+    /// Held from when expiries are looked for until they are applied.
+    expiring: futures_util::lock::Mutex<()>,
+    pub(super) crowding: RefCell<Arc<Crowding>>,
+    /// How often the writer has said that the disk is worth a look.
+    pub(super) surveys_due: Cell<u64>,
+    pub(super) survey_due: Signal,
 
     pub(super) log: LogReader,
     pub(super) archive: Rc<Archive>,
-    /// The segment that the queues' recent entries are in.
-    segment: Cell<Segment>,
     catch_up: LowPriority,
     behind: RefCell<catch_up::CatchUp>,
     disk_reads: Rc<Credit>,
@@ -109,7 +113,6 @@ impl Shard {
             )
             .into(),
             meters: RefCell::default(),
-            oldest: Cell::default(),
             applied_to: Cell::default(),
             phase: Phase::Replaying.into(),
             phase_changed: Signal::default(),
@@ -124,9 +127,12 @@ impl Shard {
             supplies: supply::Supplies::default(),
             chores: Signal::default(),
             alarm: Cell::default(),
-            log: LogReader::new(common.disk.clone(), sizes.read_ahead),
-            archive: Archive::new(common.disk.clone(), sizes.index_pages).into(),
-            segment: Segment { base: 0, size: 0 }.into(),
+            expiring: Default::default(),
+            crowding: RefCell::default(),
+            surveys_due: Cell::default(),
+            survey_due: Signal::default(),
+            log: LogReader::new(LogFiles::new(common.disk.clone(), common.layout.clone()), sizes.read_ahead),
+            archive: Archive::new(common.disk.clone(), common.layout.clone(), sizes.index_pages).into(),
             catch_up: LowPriority::new(CATCH_UP_SHARES, "catch-up"),
             behind: catch_up::CatchUp::new(sizes.read_ahead).into(),
             disk_reads: Credit::new(sizes.disk_reads),
@@ -149,6 +155,11 @@ impl Shard {
         self.phase.get() >= Phase::Stopping
     }
 
+    /// Waits until the log has been recovered.
+    pub(super) async fn serving(&self) {
+        self.reached(Phase::Serving).await;
+    }
+
     /// Waits until new requests are to be refused.
     pub async fn stopping(&self) {
         self.reached(Phase::Stopping).await;
@@ -167,6 +178,7 @@ impl Shard {
         self.phase.set(self.phase.get().max(phase));
         self.phase_changed.notify();
         if self.is_stopping() {
+            self.common.space.is_stopping.store(true, std::sync::atomic::Ordering::Relaxed);
             self.held.release_if(|_| true);
         }
     }
@@ -224,6 +236,8 @@ pub async fn run(
     tasks.push(spawn_local(shard.clone().keep_time()));
     tasks.push(spawn_local(shard.clone().charge_lapses()));
     tasks.push(spawn_local(shard.clone().release_parked()));
+    tasks.push(spawn_local(shard.clone().expire_by_age()));
+    tasks.push(spawn_local(shard.clone().see_to_sizes()));
 
     let serving = shard.clone();
     let serving = spawn_local(async move {

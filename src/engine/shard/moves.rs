@@ -2,7 +2,7 @@
 
 use super::{Phase, Read, Shard};
 use crate::broker::{Failure, Log, Need, Now, State};
-use crate::model::{Batch, Error, QueueId, Result, StoredBatch};
+use crate::model::{Batch, Error, FoundPlace, QueueId, Result, StoredBatch};
 use crate::runtime;
 use std::{collections::VecDeque, ops::Range, rc::Rc, time::Duration};
 
@@ -20,7 +20,8 @@ impl Shard {
     pub(super) async fn release_parked(self: Rc<Self>) {
         self.reached(Phase::Serving).await;
         // A stopping broker still owes the commits that it has taken.
-        let has_work = || self.state.borrow().has_leaving(!self.is_stopping());
+        let takes_due = || !self.is_stopping() && !self.common.is_out_of_space();
+        let has_work = || self.state.borrow().has_leaving(takes_due());
         let mut reads = VecDeque::new();
         loop {
             if reads.is_empty() {
@@ -29,7 +30,7 @@ impl Shard {
             }
             while reads.len() < RELEASE_READS_MAX && self.admission.is_ready() && has_work() {
                 let (spots, shard) =
-                    (self.state.borrow_mut().take_leaving(RELEASE_BYTES, !self.is_stopping()), self.clone());
+                    (self.state.borrow_mut().take_leaving(RELEASE_BYTES, takes_due()), self.clone());
                 let memory = self.admission.take(spots.iter().map(|spot| spot.size as usize).sum());
                 reads
                     .push_back(runtime::spawn_local(async move { (shard.read_spots(&spots).await, memory) }));
@@ -65,6 +66,9 @@ impl Shard {
     }
 
     fn try_later(self: &Rc<Self>, position: u64, error: &Error) {
+        if self.state.borrow().parked_place(position) == FoundPlace::Dropped {
+            return;
+        }
         tracing::error!(position, "a parked message stays parked for now: {error}");
         let shard = Rc::downgrade(self);
         let put_back = async move {

@@ -5,8 +5,8 @@ use super::catch_up::STEP_ENTRIES_MAX;
 use super::selection::{Read, Selection};
 use crate::model::{Error, ErrorCode, Fetched, QueueId, Result, Start};
 use crate::store::index::{Entry, Extent, Place, Target};
-use crate::store::log::{Loaded, Segment};
-use crate::store::{Damage, StoreError, record::Spot};
+use crate::store::log::Loaded;
+use crate::store::{Damage, StoreError, fact::Fact, record::Spot};
 use std::rc::Rc;
 
 /// What one read from disk may hold while it runs: its spans.
@@ -19,6 +19,7 @@ impl Shard {
         queue: QueueId,
         read: &Read,
     ) -> Result<Option<Fetched>> {
+        let read = &*read.from(self.state.borrow().front(queue).offset);
         let fetched = self.read_kept(queue, read)?;
         fetched.iter().for_each(|fetched| self.keep_ahead(queue, read, fetched));
         Ok(fetched)
@@ -37,12 +38,9 @@ impl Shard {
             let mut ahead = shard.locate(queue, Target::Offset(from), extent).await.ok()?;
             ahead.truncate(STEP_ENTRIES_MAX);
             let spots = Vec::from_iter(read.spots(&ahead));
-            if let Some(first) = spots.first() {
-                let segment = shard.segment_of(first.position);
-                let load = async |spots: &[Spot]| shard.load_checked(segment, spots).await;
-                let end = shard.log.read_ahead(segment, &spots, load).await.ok()?;
-                ahead.retain(|entry| entry.position < end);
-            }
+            let end =
+                shard.log.read_ahead(&spots, async |spots| shard.load_checked(spots).await).await.ok()?;
+            ahead.retain(|entry| entry.position < end);
             shard.behind.borrow_mut().extend(queue, offset - 1, &ahead);
             Some(())
         };
@@ -52,7 +50,7 @@ impl Shard {
     fn read_kept(&self, queue: QueueId, read: &Read) -> Result<Option<Fetched>> {
         let (state, behind) = (self.state.borrow(), self.behind.borrow());
         let entries = match state.find(queue, Target::Offset(read.offsets.start)) {
-            _ if read.messages_max == 0 => &[],
+            _ if read.messages_max == 0 || read.offsets.is_empty() => &[],
             Place::Recent(entries) => read.looks_at(entries),
             Place::Archived(_) => match behind.entries(queue, read.offsets.start) {
                 Some(entries) => read.looks_at(entries),
@@ -74,19 +72,28 @@ impl Shard {
         let shard = self.clone();
         let work = async move {
             let _memory = shard.disk_reads.acquire(DISK_READ_BYTES).await;
-            let extent = read.ahead(shard.behind.borrow().read_ahead_bytes());
-            let ahead = shard.locate(queue, Target::Offset(read.offsets.start), extent).await?;
-            shard.behind.borrow_mut().note(queue, &ahead);
-            let (entries, spots) = (read.looks_at(&ahead), Vec::from_iter(read.spots(&ahead)));
-            let records = match (spots.first(), read.spots(entries).count()) {
-                (Some(first), wanted @ 1..) => {
-                    shard.log.read(shard.segment_of(first.position), &spots, wanted).await
+            loop {
+                let start = shard.state.borrow().front(queue).offset;
+                let fetched = shard.read_from_disk(queue, &read.from(start)).await;
+                // What it was reading may have expired meanwhile.
+                if shard.state.borrow().front(queue).offset <= start.max(read.offsets.start) {
+                    return fetched;
                 }
-                _ => Ok(Vec::new()),
-            };
-            shard.fetched(queue, &read, entries, records.map_err(unreadable)?)
+            }
         };
         self.catch_up.spawn(work).await
+    }
+
+    async fn read_from_disk(&self, queue: QueueId, read: &Read) -> Result<Fetched> {
+        if read.offsets.is_empty() {
+            return self.fetched(queue, read, &[], Vec::new());
+        }
+        let extent = read.ahead(self.behind.borrow().read_ahead_bytes());
+        let ahead = self.locate(queue, Target::Offset(read.offsets.start), extent).await?;
+        self.behind.borrow_mut().note(queue, &ahead);
+        let (entries, spots) = (read.looks_at(&ahead), Vec::from_iter(read.spots(&ahead)));
+        let records = self.log.read(&spots, read.spots(entries).count()).await;
+        self.fetched(queue, read, entries, records.map_err(unreadable)?)
     }
 
     pub(in crate::engine) async fn read_anywhere(
@@ -106,8 +113,8 @@ impl Shard {
         order.sort_unstable_by_key(|at| spots[*at].position);
         let (sorted, mut records) =
             (Vec::from_iter(order.iter().map(|at| spots[*at])), Vec::with_capacity(spots.len()));
-        while let rest @ [first, ..] = &sorted[records.len()..] {
-            match self.log.read(self.segment_of(first.position), rest, rest.len()).await {
+        while let rest @ [_, ..] = &sorted[records.len()..] {
+            match self.log.read(rest, rest.len()).await {
                 Ok(read) => records.extend(read.into_iter().map(Ok)),
                 Err(cause) => records.push(Err(unreadable(cause))),
             }
@@ -119,33 +126,50 @@ impl Shard {
 
     /// The offset that `start` means in the queue.
     pub(in crate::engine) async fn offset_of(&self, queue: QueueId, start: Start) -> Result<u64> {
-        let end = self.state.borrow().end(queue);
-        Ok(match start {
+        let offset = match start {
             Start::Beginning => 0,
-            Start::End => end,
-            Start::Offset(offset) => offset.min(end),
+            Start::End => u64::MAX,
+            Start::Offset(offset) => offset,
             Start::Time(time) => {
+                let end = self.state.borrow().end(queue);
                 let entries = self.locate(queue, Target::Time(time), Extent::ONE_RECORD).await?;
                 entries.first().map_or(end, |entry| entry.first_offset)
             }
-        })
+        };
+        let state = self.state.borrow();
+        Ok(offset.clamp(state.front(queue).offset, state.end(queue)))
     }
 
+    /// The entries from `target` on, or from the queue's front if that is later.
     pub(in crate::engine) async fn locate(
         &self,
         queue: QueueId,
-        target: Target,
+        mut target: Target,
         extent: Extent,
     ) -> Result<Vec<Entry>> {
-        let generations = match self.state.borrow().find(queue, target) {
-            Place::Recent(entries) => return Ok(extent.of(entries).to_vec()),
-            Place::Archived(generations) => generations,
-        };
-        self.archive.find(queue, target, extent, generations).await.map_err(unreadable)
-    }
-
-    pub(in crate::engine) fn segment_of(&self, position: u64) -> Segment {
-        self.archive.segment_of(position).unwrap_or(self.segment.get())
+        loop {
+            let start = self.state.borrow().front(queue).offset;
+            if let Target::Offset(offset) = &mut target {
+                *offset = start.max(*offset);
+            }
+            let generations = match self.state.borrow().find(queue, target) {
+                Place::Recent(entries) => return Ok(extent.of(entries).to_vec()),
+                Place::Archived(generations) => generations,
+            };
+            let found = self.archive.find(queue, target, extent, generations).await;
+            let state = self.state.borrow();
+            state.catalog().topic_by_id(queue.topic)?;
+            match found {
+                Ok(entries)
+                    if entries.first().is_some_and(|it| it.first_offset < state.front(queue).offset) =>
+                {
+                    target = Target::Offset(0);
+                }
+                // Thinning may have taken some of the runs while they were being searched.
+                _ if state.front(queue).offset != start && !is_exact(&found, target) => {}
+                found => return found.map_err(unreadable),
+            }
+        }
     }
 
     /// Cuts whole records down to what was asked for. `records` are those of the first of `entries` that
@@ -166,25 +190,25 @@ impl Shard {
                 continue;
             }
             let Some(record) = records.next() else { break };
+            if let Fact::Lost { .. } = record.fact {
+                selection.pass(entry);
+                continue;
+            }
             let wrong = || {
-                self.segment_of(entry.position).corrupt(
-                    &*self.common.disk,
-                    entry.position,
-                    Damage::WrongRecord,
-                )
+                let file = self.common.layout.file_at(entry.position);
+                file.map_or(StoreError::Expired { position: entry.position }, |file| {
+                    file.corrupt(&*self.common.disk, entry.position - file.base, Damage::WrongRecord)
+                })
             };
-            if !selection.take(
-                record
-                    .into_stored(queue, entry.first_offset, entry.position)
-                    .ok_or_else(wrong)
-                    .map_err(unreadable)?,
-            ) {
+            let stored = record.into_stored(queue, entry.first_offset, entry.position);
+            if !selection.take(stored.ok_or_else(wrong).map_err(unreadable)?) {
                 break;
             }
         }
+        let start_offset = state.front(queue).offset;
         Ok(Fetched {
             next_offset: selection.next_offset,
-            start_offset: 0,
+            start_offset,
             end_offset,
             queues,
             batches: selection.batches,
@@ -197,7 +221,16 @@ impl Shard {
     }
 }
 
+/// Whether a search has found the very record that has an offset.
+fn is_exact(found: &crate::store::Result<Vec<Entry>>, target: Target) -> bool {
+    let first = found.as_ref().ok().and_then(|entries| entries.first());
+    matches!((first, target), (Some(first), Target::Offset(offset)) if first.first_offset <= offset)
+}
+
 pub fn unreadable(cause: StoreError) -> Error {
+    if let StoreError::Expired { .. } = cause {
+        return Error::new(ErrorCode::Expired, cause.to_string());
+    }
     tracing::error!("{cause}");
     let code =
         if matches!(cause, StoreError::Io { .. }) { ErrorCode::DiskFailed } else { ErrorCode::Corrupt };

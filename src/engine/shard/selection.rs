@@ -3,7 +3,7 @@
 use crate::model::{Batch, Filter, MessageView, Name, StoredBatch};
 use crate::store::index::{Entry, Extent};
 use crate::store::record::Spot;
-use std::ops::Range;
+use std::{borrow::Cow, ops::Range};
 
 /// A filtered read looks through at least this much, however little it may return.
 const SCAN: Extent = Extent { end_offset: 1024, bytes: 256 << 10, bytes_min: 0 };
@@ -26,6 +26,15 @@ pub struct Read {
 impl Read {
     pub fn of(offsets: Range<u64>, messages_max: u32, bytes_max: u32) -> Self {
         Self { offsets, messages_max, bytes_max, filter: Filter::default(), failed_by: None }
+    }
+
+    /// The same, less the offsets before `start`, which have expired.
+    #[inline]
+    pub(super) fn from(&self, start: u64) -> Cow<'_, Self> {
+        match start > self.offsets.start {
+            true => Cow::Owned(Self { offsets: start..self.offsets.end.max(start), ..self.clone() }),
+            false => Cow::Borrowed(self),
+        }
     }
 
     fn takes_all(&self) -> bool {

@@ -3,13 +3,15 @@
 use super::checkpoints::UNPUBLISHED_MAX;
 use super::scan::Scan;
 use super::{Checkpoints, Result, Shards, roll};
-use crate::broker::{Audience, FRAME_BYTES_MAX, Pace, Pacer, Waiting};
+use crate::broker::{Audience, FRAME_BYTES_MAX, Pace, Pacer, SETTINGS_SHARD, Waiting};
 use crate::engine::cores::Common;
-use crate::engine::links::{Submitted, ToShard, ToWriter};
+use crate::engine::links::{FromKeeper, Submitted, ToShard, ToWriter};
 use crate::model::{FlushMode, LogCounters};
 use crate::runtime::{self, Timer};
 use crate::store::disk::free_returned;
-use crate::store::log::{Appender, LogReader, Written};
+use crate::store::log::{Appender, LogFiles, Tip, Written};
+use futures_channel::mpsc::UnboundedReceiver;
+use futures_lite::StreamExt;
 use futures_lite::future::{self, BoxedLocal, FutureExt};
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -29,14 +31,16 @@ struct Commits<'a> {
     pacer: Pacer,
     scan: Scan<'a>,
     /// For errands.
-    reader: Rc<LogReader>,
+    reader: Rc<LogFiles>,
+    keeper: UnboundedReceiver<FromKeeper>,
+    wants_checkpoint: bool,
     /// Each with its shard and the time that it came.
     queue: VecDeque<(usize, Submitted, Instant)>,
     queued_requests: usize,
     queued_bytes: usize,
     /// In log order, which is the order that they commit in.
     writes: VecDeque<Write>,
-    committed: u64,
+    committed: Tip,
     /// The position last told to every shard.
     announced: u64,
     /// In async mode: when the oldest write that no sync covers ended, and the sync under way.
@@ -70,16 +74,19 @@ pub async fn run(
     log: &mut Appender,
     shards: &mut Shards,
     checkpoints: &mut Checkpoints,
+    keeper: UnboundedReceiver<FromKeeper>,
 ) -> Result<()> {
     let mut commits = Commits {
         pacer: Pacer::new(common.config.flush, common.config.flush_window),
         scan: Scan::new(common),
-        reader: LogReader::new(common.disk.clone(), 0).into(),
+        reader: LogFiles::new(common.disk.clone(), common.layout.clone()).into(),
+        keeper,
+        wants_checkpoint: false,
         queue: VecDeque::new(),
         queued_requests: 0,
         queued_bytes: 0,
         writes: VecDeque::new(),
-        committed: log.tip().position,
+        committed: log.tip(),
         announced: 0,
         unsynced_since: None,
         sync: None,
@@ -92,6 +99,7 @@ pub async fn run(
         checkpoints,
     };
     let result = commits.run().await;
+    common.space.is_stopping.store(true, Relaxed);
     // After a failure too: no write of this broker may land once another has the directory.
     for write in commits.writes {
         let _ = write.done.await;
@@ -109,6 +117,9 @@ impl Commits<'_> {
             if let Some((write, written)) = future::poll_fn(|context| self.poll_events(context)).await? {
                 self.commit(write, written).await?;
             }
+            if self.checkpoints.unpublished() == 0 && std::mem::take(&mut self.wants_checkpoint) {
+                self.checkpoints.begin(self.committed, self.shards).await?;
+            }
             self.shards.flush().await?;
             free_returned();
         }
@@ -120,6 +131,10 @@ impl Commits<'_> {
         let mut happened = false;
         while let Poll::Ready((shard, mail)) = self.shards.poll_mail(context)? {
             self.receive(shard, mail)?;
+            happened = true;
+        }
+        while let Poll::Ready(Some(mail)) = self.keeper.poll_next(context) {
+            self.heed_keeper(mail)?;
             happened = true;
         }
         if let Some(Poll::Ready(durable)) = self.sync.as_mut().map(|sync| sync.poll(context)) {
@@ -147,12 +162,25 @@ impl Commits<'_> {
                     self.queued_bytes += submitted.records.size();
                     self.queue.push_back((shard, submitted, now));
                 }
-                ToWriter::Saved { position, state } => self.checkpoints.note_saved(shard, position, state),
+                ToWriter::Saved { position, part } => self.checkpoints.note_saved(shard, position, part),
                 ToWriter::Schedule { marks, unmarks } => self.scan.update(shard, marks, unmarks),
                 ToWriter::Errand(errand) => errand.start(&self.reader),
                 ToWriter::Drained => self.shards_serving -= 1,
                 ToWriter::Failed(cause) => return Err(cause.into()),
             }
+        }
+        Ok(())
+    }
+
+    fn heed_keeper(&mut self, mail: FromKeeper) -> Result<()> {
+        match mail {
+            FromKeeper::WantsCheckpoint => self.wants_checkpoint = true,
+            FromKeeper::Thinned(news) => {
+                self.reader.close_replaced();
+                self.checkpoints.forget(&news.emptied);
+                self.shards.tell_all(|| ToShard::Thinned(news.clone()));
+            }
+            FromKeeper::Failed(cause) => return Err(cause.into()),
         }
         Ok(())
     }
@@ -182,7 +210,7 @@ impl Commits<'_> {
                     let payload_len = oldest.records.size();
                     self.finish_sync().await?;
                     roll(payload_len, self.log, self.shards, self.checkpoints).await?;
-                    (self.committed, self.unsynced_since) = (self.log.tip().position, None);
+                    (self.committed, self.unsynced_since) = (self.log.tip(), None);
                 }
                 None => break,
             }
@@ -218,7 +246,12 @@ impl Commits<'_> {
         let (now, durable) = (runtime::now(), self.common.config.flush != FlushMode::Async);
         let behind: usize = self.writes.iter().map(|write| write.requests).sum();
         self.pacer.committed(write.started, now, write.requests + behind + self.queued_requests);
-        let bytes = tip.position - std::mem::replace(&mut self.committed, tip.position);
+        let bytes = tip.position - std::mem::replace(&mut self.committed, tip).position;
+        self.common.space.position.store(tip.position, Relaxed);
+        if tip.position >= self.common.space.survey_at.load(Relaxed) {
+            self.common.space.survey_at.store(u64::MAX, Relaxed);
+            self.shards.mail_to(SETTINGS_SHARD).push(ToShard::Survey);
+        }
         self.common.counters.add(LogCounters { messages: write.messages, frames: 1, syncs: 0, bytes });
         if let Some(errands) = self.common.errands.as_ref().filter(|_| write.messages > 0) {
             errands.busy_at.store(self.common.clock.now().steady.0, Relaxed);
@@ -257,7 +290,7 @@ impl Commits<'_> {
         if due > runtime::now() && !self.checkpoints.awaits_sync() {
             return Some(due);
         }
-        let (sync, covered) = (self.log.sync(), self.committed);
+        let (sync, covered) = (self.log.sync(), self.committed.position);
         self.sync = Some(async move { Ok(sync.await.map(|()| covered)?) }.boxed_local());
         self.unsynced_since = None;
         None

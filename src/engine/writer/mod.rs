@@ -21,17 +21,25 @@ type Result<T> = std::result::Result<T, ServerError>;
 
 /// Recovers the log, then commits until every shard has drained.
 pub async fn run(common: Arc<Common>, links: WriterLinks) -> Result<()> {
-    let mut shards = Shards::connect(links).await;
+    let WriterLinks { to_keeper, from_keeper, to_shards, from_shards } = links;
+    let mut shards = Shards::connect(to_shards, from_shards).await;
     let (mut log, mut checkpoints) = recovery::recover(&common, &mut shards).await?;
     mark(FrameKind::Start, &mut log, &mut shards, &mut checkpoints).await?;
+    checkpoints.share_with(Some(to_keeper));
     shards.tell_all(|| ToShard::Open);
     shards.flush().await?;
 
-    commits::run(&common, &mut log, &mut shards, &mut checkpoints).await?;
+    commits::run(&common, &mut log, &mut shards, &mut checkpoints, from_keeper).await?;
+    checkpoints.share_with(None);
 
     mark(FrameKind::Stop, &mut log, &mut shards, &mut checkpoints).await?;
     checkpoints.begin(log.tip(), &mut shards).await?;
-    checkpoints.settle(0, &mut shards).await?;
+    match checkpoints.settle(0, &mut shards).await {
+        Err(ServerError::Store(cause)) if cause.is_no_space() => {
+            tracing::warn!("stopping with no checkpoint: {cause}")
+        }
+        settled => settled?,
+    }
     log.close().await?;
     tracing::info!("stopped cleanly");
     Ok(())

@@ -2,7 +2,7 @@
 
 use super::Result;
 use crate::engine::ServerError;
-use crate::engine::links::{ToShard, ToWriter, WriterLinks};
+use crate::engine::links::{ToShard, ToWriter};
 use crate::runtime::{ConnectedSender, SharedReceiver, SharedSender};
 use futures_util::future::join_all;
 use futures_util::stream::{self, LocalBoxStream, SelectAll, StreamExt};
@@ -18,10 +18,13 @@ pub struct Shards {
 }
 
 impl Shards {
-    pub async fn connect(links: WriterLinks) -> Self {
+    pub async fn connect(
+        to: Vec<SharedSender<Vec<ToShard>>>,
+        from: Vec<SharedReceiver<Vec<ToWriter>>>,
+    ) -> Self {
         // All at once, because connecting waits for the other end.
-        let senders = join_all(links.to_shards.into_iter().map(SharedSender::connect));
-        let receivers = join_all(links.from_shards.into_iter().map(SharedReceiver::connect));
+        let senders = join_all(to.into_iter().map(SharedSender::connect));
+        let receivers = join_all(from.into_iter().map(SharedReceiver::connect));
         let (senders, receivers) = futures_lite::future::zip(senders, receivers).await;
         let incoming = receivers.into_iter().enumerate().map(|(shard, receiver)| {
             receiver.map(move |mail| Some((shard, mail))).chain(stream::iter([None])).boxed_local()

@@ -11,6 +11,7 @@ mod simulated;
 
 pub use blocks::{BLOCK_BYTES, Blocks, round_up};
 pub use direct::{DirectDisk, DirectoryLock};
+pub use draft::Draft;
 pub use lent::free_returned;
 pub use simulated::SimulatedDisk;
 
@@ -71,4 +72,15 @@ pub trait File {
     /// Writes all of `blocks`, and hands them back for sharing.
     async fn write(&self, offset: u64, blocks: Blocks) -> Result<Bytes>;
     async fn sync(&self) -> Result<()>;
+}
+
+impl dyn Disk + '_ {
+    /// All of a file, if it exists.
+    pub async fn read_whole(&self, folder: &str, name: &str) -> Result<Option<Bytes>> {
+        if !self.list(folder).await?.iter().any(|found| found == name) {
+            return Ok(None);
+        }
+        let file = self.open(&format!("{folder}/{name}"), Access::Read).await?;
+        file.read(0, round_up(file.size().await? as usize + 1)).await.map(Some)
+    }
 }

@@ -1,26 +1,30 @@
 //! The runs on disk: writing them, reading their rows, and rebuilding them from the log.
 
 use super::run::{self, PAGE_BYTES, Page, Seed, page_rows};
-use super::{FOLDER, Row, owner, rows::KINDS};
+use super::{FOLDER, Row, Runs, owner, rows::KINDS};
+use crate::hashing::{HashMap, HashSet};
 use crate::model::codec::{Encode, encoded};
 use crate::store::disk::{Access, Disk, File};
-use crate::store::log::{FrameKind, Scanned, Scanner, Segment, Tip};
+use crate::store::log::{Layout, LogId, Walk};
 use crate::store::record::Spot;
 use crate::store::{Damage, Result, StoreError, checkpoint};
 use bytes::Bytes;
-use foldhash::{HashMap, HashSet};
 use hashlink::LruCache;
-use std::{cell::RefCell, marker::PhantomData, rc::Rc, sync::Arc};
+use std::{cell::RefCell, marker::PhantomData, ops::RangeInclusive, rc::Rc, sync::Arc};
 
 const OPEN_RUNS_MAX: usize = 32;
 
 encoded! {
-    /// The log between two checkpoints, within one segment. Each shard of the time wrote runs for it.
+    /// The log between two checkpoints, within one file. Each shard of the time wrote runs for it.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Generation {
-        pub start: Tip,
-        pub end: Tip,
+        pub number: u32,
+        pub start: u64,
+        pub end: u64,
         pub shards: u32,
+        pub log: LogId,
+        /// Of the frame that it ends with, so that the runs of frames that were cut cannot pass for its own.
+        pub checksum: u32,
     }
 
     /// One shard's part of a generation. It has the records of the queues that the shard owned.
@@ -32,11 +36,21 @@ encoded! {
 }
 
 /// A run, and its kind.
-type FileId = (RunId, &'static str);
+pub type FileId = (RunId, &'static str);
 
 impl Generation {
-    fn file_name(&self, part: u32, kind: &str) -> String {
-        format!("{:020}-{:020}-{part}of{}.{kind}", self.start.position, self.end.position, self.shards)
+    pub fn runs(&self) -> impl Iterator<Item = RunId> + use<> {
+        let generation = self.number;
+        (0..self.shards).map(move |part| RunId { generation, part })
+    }
+
+    /// Every file that it may have.
+    pub fn file_names(&self) -> impl Iterator<Item = String> {
+        (0..self.shards).flat_map(|part| KINDS.map(|kind| self.file_name(part, kind)))
+    }
+
+    pub fn file_name(&self, part: u32, kind: &str) -> String {
+        format!("{:020}-{:020}-{part}of{}.{kind}", self.start, self.end, self.shards)
     }
 
     fn seed(&self, part: u32, kind: &str) -> Seed {
@@ -45,10 +59,14 @@ impl Generation {
 }
 
 /// Removes the files that no generation names: those of a checkpoint that was never published.
-pub async fn remove_strays(disk: &dyn Disk, generations: &[Generation]) -> Result<()> {
-    let parts = generations.iter().flat_map(|it| (0..it.shards).map(move |part| (it, part)));
-    let names = parts.flat_map(|(it, part)| KINDS.map(|kind| it.file_name(part, kind)));
-    let known: HashSet<String> = names.chain([checkpoint::FILE_NAME.into()]).collect();
+pub async fn remove_strays(
+    disk: &dyn Disk,
+    generations: &[Generation],
+    keeps_checkpoint: bool,
+) -> Result<()> {
+    let names = generations.iter().flat_map(Generation::file_names);
+    let known: HashSet<String> =
+        names.chain(keeps_checkpoint.then(|| checkpoint::FILE_NAME.into())).collect();
     for stray in disk.list(FOLDER).await?.iter().filter(|name| !known.contains(*name)) {
         disk.remove(&format!("{FOLDER}/{stray}")).await?;
     }
@@ -58,6 +76,7 @@ pub async fn remove_strays(disk: &dyn Disk, generations: &[Generation]) -> Resul
 /// One shard's access to every run.
 pub struct Archive {
     disk: Arc<dyn Disk>,
+    layout: Arc<Layout>,
     generations: RefCell<Vec<Generation>>,
     /// Sealed runs whose files are still being written.
     unwritten: RefCell<HashMap<FileId, Bytes>>,
@@ -70,6 +89,7 @@ pub struct Archive {
 /// The rows of one run.
 pub struct Rows<'a, R> {
     archive: &'a Archive,
+    generation: Generation,
     file: FileId,
     /// The page last used, with its number.
     held: (usize, Page),
@@ -77,9 +97,10 @@ pub struct Rows<'a, R> {
 }
 
 impl Archive {
-    pub fn new(disk: Arc<dyn Disk>, cache_bytes: usize) -> Self {
+    pub fn new(disk: Arc<dyn Disk>, layout: Arc<Layout>, cache_bytes: usize) -> Self {
         Self {
             disk,
+            layout,
             generations: RefCell::default(),
             unwritten: RefCell::default(),
             files: LruCache::new(OPEN_RUNS_MAX).into(),
@@ -92,126 +113,148 @@ impl Archive {
         self.generations.borrow_mut().extend(generations);
     }
 
-    /// The number that the next generation gets.
-    pub fn next_generation(&self) -> u32 {
-        self.generations.borrow().len() as u32
+    /// Lets go of what it has of the runs of `thinned` generations, and forgets the `emptied` ones. Both are sorted.
+    pub fn note_thinned(&self, thinned: &[u32], emptied: &[u32]) {
+        self.generations.borrow_mut().retain(|it| emptied.binary_search(&it.number).is_err());
+        self.forget(|(run, _)| [thinned, emptied].iter().any(|it| it.binary_search(&run.generation).is_ok()));
     }
 
-    pub fn generation(&self, number: u32) -> Generation {
-        self.generations.borrow()[number as usize]
+    /// The generation, unless thinning has left nothing of it.
+    pub fn generation(&self, number: u32) -> Option<Generation> {
+        self.generations(number..=number).pop()
     }
 
-    /// The segment that holds `position`, unless that is in the open generation.
-    pub fn segment_of(&self, position: u64) -> Option<Segment> {
-        let generations = self.generations.borrow();
-        Some(generations.get(generations.partition_point(|it| it.end.position <= position))?.start.segment)
+    /// Those that are left of these generations, in order.
+    pub fn generations(&self, numbers: RangeInclusive<u32>) -> Vec<Generation> {
+        let all = self.generations.borrow();
+        let from = all[all.partition_point(|it| it.number < *numbers.start())..].iter();
+        from.take_while(|it| it.number <= *numbers.end()).copied().collect()
     }
 
-    /// Adds a run of a known generation, which this shard can read at once. Returns its write.
-    pub fn add<R: Row>(
-        self: &Rc<Self>,
+    /// Adds one shard's runs of a generation, which this shard can read at once. Returns the files to [`Self::write`].
+    pub fn add(
+        &self,
+        generation: Generation,
+        part: u32,
+        Runs { queues, keys, parked, once }: Runs,
+    ) -> Vec<FileId> {
+        let mut files = vec![encode(generation, part, queues), encode(generation, part, keys)];
+        // The state names the ones that it needs of these.
+        files.extend((!parked.is_empty()).then(|| encode(generation, part, parked)));
+        files.extend((!once.is_empty()).then(|| encode(generation, part, once)));
+        let ids = files.iter().map(|(file, _)| *file).collect();
+        self.unwritten.borrow_mut().extend(files);
+        ids
+    }
+
+    /// Writes a run that has been added. After a failure, it can be written again.
+    pub async fn write(&self, generation: Generation, file @ (run, kind): FileId) -> Result<()> {
+        let Some(bytes) = self.unwritten.borrow().get(&file).cloned() else { return Ok(()) };
+        self.disk.publish(FOLDER, &generation.file_name(run.part, kind), &bytes, 0).await?;
+        self.unwritten.borrow_mut().remove(&file);
+        Ok(())
+    }
+
+    /// Gives up the runs that have been added and not written.
+    pub fn forget_unwritten(&self) {
+        self.unwritten.take();
+    }
+
+    /// What `look` finds in a run, or `None` if its generation is gone. If the run cannot be read, it is rebuilt
+    /// and `look` starts again.
+    pub async fn read<R: Row, T>(
+        &self,
         run: RunId,
-        rows: Vec<R>,
-    ) -> impl Future<Output = Result<()>> + use<R> {
-        let (file, bytes, archive) = ((run, R::KIND), self.encode(run, rows), self.clone());
-        self.unwritten.borrow_mut().insert(file, bytes.clone());
-        async move {
-            archive.disk.publish(FOLDER, &archive.file_name(file), &bytes, 0).await?;
-            archive.unwritten.borrow_mut().remove(&file);
-            Ok(())
-        }
-    }
-
-    /// What `look` finds in a run. If the run cannot be read, it is rebuilt and `look` starts again.
-    pub async fn read<R: Row, T>(&self, run: RunId, look: impl AsyncFn(Rows<R>) -> Result<T>) -> Result<T> {
+        look: impl AsyncFn(Rows<R>) -> Result<T>,
+    ) -> Result<Option<T>> {
         let file = (run, R::KIND);
         let attempt = async || {
-            let held = (0, self.page(file, 0).await?);
-            look(Rows { archive: self, file, held, kind: PhantomData }).await
+            let Some(generation) = self.generation(run.generation) else { return Ok(None) };
+            let held = (0, self.page::<R>(generation, run, 0).await?);
+            look(Rows { archive: self, generation, file, held, kind: PhantomData }).await.map(Some)
         };
         if let Ok(found) = attempt().await {
             return Ok(found);
         }
         let _alone = self.rebuilding.lock().await;
-        // Another reader or shard may have rebuilt it meanwhile.
-        self.forget(file);
+        // Another reader or shard may have rebuilt it meanwhile, or thinning may have.
+        self.forget(|other| other == file);
         match attempt().await {
             Ok(found) => return Ok(found),
             Err(cause) => tracing::warn!("rebuilding an index run from the log: {cause}"),
         }
-        self.rebuild::<R>(run).await?;
-        self.forget(file);
+        if let Some(generation) = self.generation(run.generation) {
+            let (_, bytes) = encode(generation, run.part, self.rows_in_log::<R>(generation, run.part).await?);
+            self.unwritten.borrow_mut().insert(file, bytes);
+            // With no room for it, it is read from memory.
+            self.write(generation, file).await.or_else(StoreError::unless_no_space)?;
+        }
+        self.forget(|other| other == file);
         attempt().await
     }
 
-    fn encode<R: Row>(&self, run: RunId, mut rows: Vec<R>) -> Bytes {
-        R::sort(&mut rows);
-        run::encode(self.generation(run.generation).seed(run.part, R::KIND), &rows)
-    }
-
-    fn file_name(&self, (run, kind): FileId) -> String {
-        self.generation(run.generation).file_name(run.part, kind)
-    }
-
-    pub(super) fn damaged(&self, file: FileId, page: usize) -> StoreError {
-        let path = self.disk.path(&format!("{FOLDER}/{}", self.file_name(file)));
+    pub(super) fn damaged(&self, generation: Generation, (run, kind): FileId, page: usize) -> StoreError {
+        let path = self.disk.path(&format!("{FOLDER}/{}", generation.file_name(run.part, kind)));
         StoreError::Corrupt { path, byte: (page * PAGE_BYTES) as u64, damage: Damage::IndexPage }
     }
 
-    fn forget(&self, file: FileId) {
-        self.files.borrow_mut().remove(&file);
-        self.pages.borrow_mut().retain(|(cached, _), _| *cached != file);
+    fn forget(&self, is_stale: impl Fn(FileId) -> bool) {
+        self.files.borrow_mut().retain(|file, _| !is_stale(*file));
+        self.pages.borrow_mut().retain(|(file, _), _| !is_stale(*file));
     }
 
-    async fn page(&self, file @ (run, kind): FileId, number: usize) -> Result<Page> {
+    async fn page<R: Row>(&self, generation: Generation, run: RunId, number: usize) -> Result<Page> {
+        let (file, offset) = ((run, R::KIND), number * PAGE_BYTES);
         if let Some(page) = self.pages.borrow_mut().get(&(file, number)) {
             return Ok(page.clone());
         }
-        let offset = number * PAGE_BYTES;
-        let unwritten = self
-            .unwritten
-            .borrow()
-            .get(&file)
-            .map(|run| Bytes::copy_from_slice(&run[offset..][..PAGE_BYTES]));
+        let page_of = |run: &Bytes| run.chunks(PAGE_BYTES).nth(number).map(Bytes::copy_from_slice);
+        let unwritten = self.unwritten.borrow().get(&file).map(page_of);
         let bytes = match unwritten {
-            Some(bytes) => bytes,
-            None => self.open(file).await?.read(offset as u64, PAGE_BYTES).await?,
+            Some(bytes) => bytes.unwrap_or_default(),
+            None => self.open(generation, file).await?.read(offset as u64, PAGE_BYTES).await?,
         };
-        let seed = self.generation(run.generation).seed(run.part, kind);
-        let page = Page::check(seed, number, bytes).ok_or_else(|| self.damaged(file, number))?;
+        let page = Page::check::<R>(generation.seed(run.part, R::KIND), number, bytes);
+        let page = page.ok_or_else(|| self.damaged(generation, file, number))?;
         self.pages.borrow_mut().insert((file, number), page.clone());
         Ok(page)
     }
 
-    async fn open(&self, file: FileId) -> Result<Rc<dyn File>> {
+    async fn open(&self, generation: Generation, file @ (run, kind): FileId) -> Result<Rc<dyn File>> {
         if let Some(open) = self.files.borrow_mut().get(&file) {
             return Ok(open.clone());
         }
-        let open = self.disk.open(&format!("{FOLDER}/{}", self.file_name(file)), Access::Read).await?;
+        let name = format!("{FOLDER}/{}", generation.file_name(run.part, kind));
+        let open = self.disk.open(&name, Access::Read).await?;
         self.files.borrow_mut().insert(file, open.clone());
         Ok(open)
     }
 
-    async fn rebuild<R: Row>(&self, run: RunId) -> Result<()> {
-        let (generation, mut rows) = (self.generation(run.generation), Vec::new());
-        let mut scanner = Scanner::open(&*self.disk, generation.start).await?;
-        while scanner.tip().position < generation.end.position {
-            let records = match scanner.next().await? {
-                Scanned::Frame(FrameKind::SegmentEnd, _) => break,
-                Scanned::Frame(_, records) => records,
-                Scanned::End { position, damage } => {
-                    return Err(generation.start.segment.corrupt(&*self.disk, position, damage));
-                }
-            };
+    async fn rows_in_log<R: Row>(&self, generation: Generation, part: u32) -> Result<Vec<R>> {
+        let (Generation { start, end, shards, log, .. }, mut rows) = (generation, Vec::new());
+        let mut walk = self
+            .layout
+            .open(start, async |file| Walk::open(&*self.disk, log, file, start..end).await)
+            .await?;
+        while let Some((_, records)) = walk.next().await? {
             for (position, record) in records.iter() {
-                let part = record.fact.contents().map(|it| owner(it.queue, generation.shards as usize));
-                if part == Some(run.part as usize) {
+                if record
+                    .fact
+                    .indexed_queue()
+                    .is_some_and(|queue| owner(queue, shards as usize) == part as usize)
+                {
                     R::index(&record.fact, Spot { position, size: record.size() as u32 }, &mut rows);
                 }
             }
         }
-        self.disk.publish(FOLDER, &self.file_name((run, R::KIND)), &self.encode(run, rows), 0).await
+        Ok(rows)
     }
+}
+
+fn encode<R: Row>(generation: Generation, part: u32, mut rows: Vec<R>) -> (FileId, Bytes) {
+    R::sort(&mut rows);
+    let run = RunId { generation: generation.number, part };
+    ((run, R::KIND), run::encode(generation.seed(part, R::KIND), &rows))
 }
 
 impl<R: Row> Rows<'_, R> {
@@ -222,11 +265,11 @@ impl<R: Row> Rows<'_, R> {
     pub async fn get(&mut self, slot: usize) -> Result<R> {
         let (number, count) = (slot / page_rows::<R>(), self.count());
         if self.held.0 != number && slot < count {
-            self.held = (number, self.archive.page(self.file, number).await?);
+            self.held = (number, self.archive.page::<R>(self.generation, self.file.0, number).await?);
         }
-        // A rebuilt run may also list deleted topics, so its pages do not mix with the original's.
+        // A rebuilt run may list more or less, so its pages do not mix with the original's.
         if slot >= count || self.count() != count {
-            return Err(self.archive.damaged(self.file, number));
+            return Err(self.archive.damaged(self.generation, self.file, number));
         }
         Ok(self.held.1.row(slot % page_rows::<R>()))
     }

@@ -1,8 +1,11 @@
 //! Index entries, and what is looked up among them.
 
-use crate::model::Timestamp;
 use crate::model::codec::encoded;
-use crate::store::{fact::Stamp, record::Spot};
+use crate::model::{QueueId, Timestamp};
+use crate::store::{
+    fact::{Fact, Stamp},
+    record::Spot,
+};
 
 encoded! {
     /// Where one record of a queue is.
@@ -22,6 +25,18 @@ impl Entry {
     pub fn new(stamp: &Stamp, Spot { position, size }: Spot) -> Self {
         let Stamp { first_offset, tags, ref contents, .. } = *stamp;
         Self { first_offset, position, stored_at: contents.stored_at, tags, size, count: contents.count }
+    }
+
+    /// The entry of a record that takes offsets in a queue, with that queue.
+    #[inline]
+    pub fn of(fact: &Fact, spot @ Spot { position, size }: Spot) -> Option<(QueueId, Self)> {
+        match *fact {
+            Fact::Messages(ref stamp) => Some((stamp.contents.queue, Self::new(stamp, spot))),
+            Fact::Lost { queue, first_offset, count, stored_at } => {
+                Some((queue, Self { first_offset, position, stored_at, tags: 0, size, count }))
+            }
+            _ => None,
+        }
     }
 
     #[inline]

@@ -41,6 +41,7 @@ encoded! {
         pub size: u32,
         pub queue: QueueId,
         pub count: u32,
+        pub stored_at: Timestamp,
         pub due: Timestamp,
         pub wait: Wait,
     }
@@ -48,6 +49,7 @@ encoded! {
     /// One for each idempotency key, in log order.
     #[derive(Clone, Copy, Debug)]
     pub struct OnceRow {
+        pub position: u64,
         pub queue: QueueId,
         pub once: Once,
     }
@@ -58,9 +60,7 @@ impl Row for QueueRow {
     const BYTES: usize = 48;
 
     fn index(fact: &Fact, spot: Spot, rows: &mut Vec<Self>) {
-        if let Fact::Messages(stamp) = fact {
-            rows.push((stamp.contents.queue, Entry::new(stamp, spot)));
-        }
+        rows.extend(Entry::of(fact, spot));
     }
 
     fn sort(rows: &mut [Self]) {
@@ -93,7 +93,7 @@ impl KeyRow {
 
 impl Row for ParkedRow {
     const KIND: &str = "parked";
-    const BYTES: usize = 33;
+    const BYTES: usize = 41;
 
     fn index(fact: &Fact, spot: Spot, rows: &mut Vec<Self>) {
         if let Fact::Parked(parking) = fact {
@@ -104,22 +104,44 @@ impl Row for ParkedRow {
 
 impl ParkedRow {
     pub fn new(Parking { contents, due, wait, .. }: &Parking, Spot { position, size }: Spot) -> Self {
-        Self { position, size, queue: contents.queue, count: contents.count, due: due.wall, wait: *wait }
+        let Contents { queue, count, stored_at, .. } = *contents;
+        Self { position, size, queue, count, stored_at, due: due.wall, wait: *wait }
     }
 }
 
 impl Row for OnceRow {
     const KIND: &str = "once";
-    const BYTES: usize = 32;
+    const BYTES: usize = 40;
 
-    fn index(fact: &Fact, _: Spot, rows: &mut Vec<Self>) {
-        rows.extend(fact.contents().and_then(Self::of));
+    fn index(fact: &Fact, spot: Spot, rows: &mut Vec<Self>) {
+        rows.extend(Self::of(fact, spot));
     }
 }
 
 impl OnceRow {
     #[inline]
-    pub fn of(contents: &Contents) -> Option<Self> {
-        Some(Self { queue: contents.queue, once: contents.once? })
+    pub fn of(fact: &Fact, Spot { position, .. }: Spot) -> Option<Self> {
+        match *fact {
+            Fact::Key { queue, once } => Some(Self { position, queue, once }),
+            _ => fact.contents().and_then(|it| Some(Self { position, queue: it.queue, once: it.once? })),
+        }
+    }
+}
+
+/// One shard's rows of every kind, for one generation.
+#[derive(Default)]
+pub struct Runs {
+    pub queues: Vec<QueueRow>,
+    pub keys: Vec<KeyRow>,
+    pub parked: Vec<ParkedRow>,
+    pub once: Vec<OnceRow>,
+}
+
+impl Runs {
+    pub fn index(&mut self, fact: &Fact, spot: Spot) {
+        Row::index(fact, spot, &mut self.queues);
+        Row::index(fact, spot, &mut self.keys);
+        Row::index(fact, spot, &mut self.parked);
+        Row::index(fact, spot, &mut self.once);
     }
 }

@@ -2,6 +2,7 @@
 
 use super::Row;
 use crate::model::codec::{Encode, Reader};
+use crate::store::disk::round_up;
 use bytes::Bytes;
 
 pub const PAGE_BYTES: usize = 16 << 10;
@@ -10,6 +11,12 @@ const PAGE_HEADER_BYTES: usize = 8;
 
 pub const fn page_rows<R: Row>() -> usize {
     (PAGE_BYTES - PAGE_HEADER_BYTES) / R::BYTES
+}
+
+/// The size of a page of a run that has `count` rows.
+fn page_bytes<R: Row>(number: usize, count: usize) -> usize {
+    let rows = count.saturating_sub(number * page_rows::<R>()).min(page_rows::<R>());
+    round_up(PAGE_HEADER_BYTES + rows * R::BYTES)
 }
 
 /// Starts every page's checksum. It comes from the log that the run describes, so that no other run,
@@ -25,10 +32,11 @@ impl Seed {
     }
 }
 
-/// The run of `rows`. It has at least one page.
+/// The run of `rows`. It has at least one page, and the last ends with the block that has its last row.
 pub fn encode<R: Row>(seed: Seed, rows: &[R]) -> Bytes {
     let (count, mut rows) = (rows.len(), rows.iter());
-    let mut run = vec![0; count.div_ceil(page_rows::<R>()).max(1) * PAGE_BYTES];
+    let last = count.saturating_sub(1) / page_rows::<R>();
+    let mut run = vec![0; last * PAGE_BYTES + page_bytes::<R>(last, count)];
     for (number, page) in run.chunks_mut(PAGE_BYTES).enumerate() {
         let (mut checksum, content) = page.split_at_mut(size_of::<u32>());
         let (mut header, slots) = content.split_at_mut(size_of::<u32>());
@@ -48,10 +56,10 @@ pub struct Page {
 }
 
 impl Page {
-    pub fn check(seed: Seed, number: usize, bytes: Bytes) -> Option<Self> {
+    pub fn check<R: Row>(seed: Seed, number: usize, bytes: Bytes) -> Option<Self> {
         let (checksum, count): (u32, u32) = Reader::new(&bytes).read().ok()?;
-        let whole =
-            bytes.len() == PAGE_BYTES && checksum == seed.checksum(number, &bytes[size_of::<u32>()..]);
+        let whole = bytes.len() == page_bytes::<R>(number, count as usize)
+            && checksum == seed.checksum(number, &bytes[size_of::<u32>()..]);
         whole.then_some(Self { run_rows: count as usize, bytes })
     }
 

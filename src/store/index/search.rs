@@ -1,10 +1,10 @@
 //! Searching the runs, by offset, time or key.
 
 use super::archive::Rows;
-use super::{Archive, Entry, Extent, KeyRow, QueueRow, Row, RunId, Target, owner};
+use super::{Archive, Entry, Extent, Generation, KeyRow, ParkedRow, QueueRow, Row, RunId, Target, owner};
 use crate::model::QueueId;
-use crate::store::{Result, record::Spot};
-use std::ops::RangeInclusive;
+use crate::store::{Result, StoreError, record::Spot};
+use std::ops::{Range, RangeInclusive};
 
 /// What one run has of a queue.
 enum Probe {
@@ -22,16 +22,14 @@ impl Archive {
         extent: Extent,
         generations: RangeInclusive<u32>,
     ) -> Result<Vec<Entry>> {
-        let run_of = |generation| RunId {
-            generation,
-            part: owner(queue, self.generation(generation).shards as usize) as u32,
-        };
-        let mut candidates: Vec<u32> = generations.clone().collect();
-        let mut earliest = None;
+        let run_of =
+            |it: Generation| RunId { generation: it.number, part: owner(queue, it.shards as usize) as u32 };
+        let mut candidates = self.generations(generations);
+        let (first, mut earliest) = (candidates.first().copied(), None);
         while let Some(&generation) = candidates.get(candidates.len() / 2) {
             let middle = candidates.len() / 2;
-            match self.read(run_of(generation), async |rows| probe(rows, queue, target, extent).await).await?
-            {
+            let probed = self.read(run_of(generation), async |rows| probe(rows, queue, target, extent).await);
+            match probed.await?.unwrap_or(Probe::Nothing) {
                 Probe::Nothing => _ = candidates.remove(middle),
                 Probe::OnlyEarlier => _ = candidates.drain(..=middle),
                 Probe::Found(entries) => {
@@ -41,7 +39,10 @@ impl Archive {
                 }
             }
         }
-        earliest.ok_or_else(|| self.damaged((run_of(*generations.start()), QueueRow::KIND), 0))
+        earliest.ok_or_else(|| match first {
+            Some(first) => self.damaged(first, (run_of(first), QueueRow::KIND), 0),
+            None => StoreError::Expired { position: 0 },
+        })
     }
 
     /// The records of a run that have an id or a key with this hash, in log order.
@@ -56,20 +57,49 @@ impl Archive {
             }
             Ok(spots)
         };
-        self.read(run, look).await
+        Ok(self.read(run, look).await?.unwrap_or_default())
     }
 
-    /// The rows in `slots` of a run, or all of its rows.
-    pub async fn rows<R: Row>(&self, run: RunId, slots: Option<&[u32]>) -> Result<Vec<R>> {
+    /// The rows of a run that are `wanted`.
+    pub async fn rows<R: Row>(&self, run: RunId, wanted: impl Fn(&R) -> bool) -> Result<Vec<R>> {
         let look = async |mut rows: Rows<R>| {
-            let count = slots.map_or(rows.count(), <[u32]>::len);
-            let mut found = Vec::with_capacity(count);
-            for number in 0..count {
-                found.push(rows.get(slots.map_or(number, |slots| slots[number] as usize)).await?);
+            let mut found = Vec::new();
+            for slot in 0..rows.count() {
+                found.extend(Some(rows.get(slot).await?).filter(&wanted));
             }
             Ok(found)
         };
-        self.read(run, look).await
+        Ok(self.read(run, look).await?.unwrap_or_default())
+    }
+
+    /// The rows of a run's parked records that start in these `ranges` of positions, which are in order.
+    pub async fn parked_rows(
+        &self,
+        run: RunId,
+        ranges: impl Iterator<Item = Range<u64>> + Clone,
+    ) -> Result<Vec<ParkedRow>> {
+        /// Passing over more rows than this costs more than a search.
+        const STEPS_MAX: usize = 64;
+        let look = async |mut rows: Rows<ParkedRow>| {
+            let (mut found, mut slot) = (Vec::new(), 0);
+            for range in ranges.clone() {
+                let near = slot + STEPS_MAX;
+                while slot < rows.count() {
+                    match rows.get(slot).await? {
+                        row if row.position >= range.end => break,
+                        row if row.position >= range.start => found.push(row),
+                        _ if slot == near => {
+                            slot = rows.partition_point(|row| row.position < range.start).await?;
+                            continue;
+                        }
+                        _ => {}
+                    }
+                    slot += 1;
+                }
+            }
+            Ok(found)
+        };
+        Ok(self.read(run, look).await?.unwrap_or_default())
     }
 }
 

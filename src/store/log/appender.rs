@@ -3,10 +3,9 @@
 use super::frame::HEADER_BYTES;
 use super::runway::Runway;
 use super::{FrameKind, Log, Segment, Submission, Tip};
-use crate::runtime;
-use crate::store::Result;
 use crate::store::disk::{Access, BLOCK_BYTES, Blocks, Disk, File, round_up};
 use crate::store::record::Records;
+use crate::store::{Result, StoreError};
 use futures_lite::future::{self, BoxedLocal, FutureExt};
 use std::task::{Context, Poll};
 use std::{rc::Rc, sync::Arc};
@@ -14,7 +13,7 @@ use std::{rc::Rc, sync::Arc};
 pub struct Appender {
     disk: Arc<dyn Disk>,
     access: Access,
-    segment_bytes: u64,
+    make_segment: MakeSegment,
     file: Rc<dyn File>,
     tip: Tip,
     durable: u64,
@@ -22,6 +21,9 @@ pub struct Appender {
     spare: Option<BoxedLocal<Result<Segment>>>,
     runway: Runway,
 }
+
+/// Starts to make the segment at a position, with at least so many bytes.
+pub type MakeSegment = Box<dyn Fn(u64, u64) -> BoxedLocal<Result<Segment>>>;
 
 /// A frame that has reached the device.
 pub struct Written {
@@ -32,7 +34,7 @@ pub struct Written {
 
 impl Appender {
     /// Goes on from `tip`, the end of the last whole frame. Call [`Self::mark`] with a start frame first.
-    pub async fn open(log: &Log, tip: Tip, segment_bytes: u64, write_through: bool) -> Result<Self> {
+    pub async fn open(log: &Log, tip: Tip, make_segment: MakeSegment, write_through: bool) -> Result<Self> {
         let access = if write_through { Access::WriteThrough } else { Access::Write };
         let file = log.disk.open(&tip.segment.name(), access).await?;
         let spare =
@@ -40,7 +42,7 @@ impl Appender {
         Ok(Self {
             disk: log.disk.clone(),
             access,
-            segment_bytes,
+            make_segment,
             file,
             tip,
             durable: tip.position,
@@ -152,15 +154,15 @@ impl Appender {
     /// Waits for the spare segment, so that no work outlives the broker.
     pub async fn close(self) -> Result<()> {
         match self.spare {
-            Some(spare) => spare.await.map(drop),
+            Some(spare) => spare.await.map(drop).or_else(StoreError::unless_no_space),
             None => Ok(()),
         }
     }
 
     fn make_spare(&self, payload_len: usize) -> BoxedLocal<Result<Segment>> {
-        let (disk, log) = (self.disk.clone(), self.tip.log);
-        let needed = round_up(HEADER_BYTES + payload_len) + 2 * BLOCK_BYTES;
-        let segment = Segment { base: self.tip.segment.end(), size: self.segment_bytes.max(needed as u64) };
-        runtime::spawn_local(async move { segment.create(&*disk, log).await }).boxed_local()
+        (self.make_segment)(
+            self.tip.segment.end(),
+            (round_up(HEADER_BYTES + payload_len) + 2 * BLOCK_BYTES) as u64,
+        )
     }
 }

@@ -1,17 +1,41 @@
 //! Opening a data directory: finding the log's segments, or making the first.
 
 use super::frame::Header;
-use super::{LogId, Segment, Tip, segment};
+use super::thin::{self, ThinFile};
+use super::{FrameKind, LogFile, LogId, Segment, Tip, segment};
 use crate::store::disk::{Access, BLOCK_BYTES, Disk, PARTIAL_SUFFIX};
-use crate::store::{Damage, Result, StoreError, index};
+use crate::store::{Damage, RESERVE_FILE_NAME, Result, StoreError, index};
+use futures_util::stream::{self, StreamExt, TryStreamExt};
 use std::hash::{BuildHasher, RandomState};
-use std::sync::Arc;
+use std::{cmp::Reverse, sync::Arc};
 
-/// The segments that were on disk at start: at least one, with no gap, and every byte of them durable.
+const INSPECTIONS_AT_ONCE: usize = 16;
+
+/// The files that were on disk at start: with no gap, the last of them whole, and every byte of them durable.
 pub struct Log {
     pub disk: Arc<dyn Disk>,
     pub id: LogId,
-    segments: Vec<Segment>,
+    pub files: Vec<LogFile>,
+}
+
+/// What a file's name says: its first position and, if it is thinned, its end.
+type Named = (u64, Option<u64>);
+
+fn named(file_name: &str) -> Option<Named> {
+    let thinned = || thin::positions_of(file_name).map(|positions| (positions.start, Some(positions.end)));
+    segment::base_of(file_name).map(|base| (base, None)).or_else(thinned)
+}
+
+/// The files among `names` that make up the log, in order: not those that a thinned file has replaced.
+fn current(names: &[String]) -> Vec<Named> {
+    let (mut files, mut thinned_to) = (Vec::from_iter(names.iter().filter_map(|name| named(name))), 0);
+    files.sort_unstable_by_key(|(base, end)| (*base, Reverse(*end)));
+    files.retain(|(base, end)| {
+        let is_replaced = end.map_or(*base < thinned_to, |end| end <= thinned_to);
+        thinned_to = thinned_to.max(end.unwrap_or(0));
+        !is_replaced
+    });
+    files
 }
 
 impl Log {
@@ -20,14 +44,13 @@ impl Log {
         let entries = disk.list("").await?;
         let has = |folder: &str| entries.iter().any(|entry| entry == folder);
         let files = if has(segment::FOLDER) { disk.list(segment::FOLDER).await? } else { Vec::new() };
-        let mut bases: Vec<u64> = files.iter().filter_map(|file| segment::base_of(file)).collect();
-        bases.sort_unstable();
+        let mut current = current(&files);
 
-        if bases.is_empty() {
+        if current.is_empty() {
             if ["commitlog", "consumequeue"].into_iter().any(has) {
                 return Err(StoreError::RocketMqStore { path: disk.path("") });
             }
-            let ours = [segment::FOLDER, index::FOLDER, "lost+found"];
+            let ours = [segment::FOLDER, index::FOLDER, RESERVE_FILE_NAME, "lost+found"];
             let foreign = entries.iter().find(|entry| !ours.contains(&entry.as_str()));
             if let Some(found) = foreign.or(files.iter().find(|file| !file.ends_with(PARTIAL_SUFFIX))) {
                 return Err(StoreError::Foreign { path: disk.path(""), found: found.clone() });
@@ -40,20 +63,22 @@ impl Log {
                 disk.create_folder(segment::FOLDER).await?;
             }
             Segment { base: 0, size: segment_bytes }.create(&*disk, random_id()).await?;
-            bases.push(0);
+            current.push((0, None));
         }
 
-        let log = Self::inspect(disk, &bases).await?;
-        for file in files.iter().filter(|file| file.ends_with(PARTIAL_SUFFIX)) {
-            log.disk.remove(&format!("{}/{file}", segment::FOLDER)).await?;
-        }
+        let log = Self::inspect(disk, &current).await?;
         // A killed process leaves writes that can be read but would not survive a power cut. They are in
         // the last segment, or in the one before it if the last is a spare.
-        for segment in log.segments.iter().rev().take(2) {
+        for segment in log.files.iter().rev().take(2).filter_map(LogFile::whole) {
             log.disk.open(&segment.name(), Access::Write).await?.sync().await?;
         }
         log.disk.sync_folder(segment::FOLDER).await?;
         log.disk.sync_folder("").await?;
+        current.sort_unstable();
+        let is_replaced = |file: &str| named(file).is_some_and(|it| current.binary_search(&it).is_err());
+        for file in files.iter().filter(|file| file.ends_with(PARTIAL_SUFFIX) || is_replaced(file)) {
+            log.disk.remove(&format!("{}/{file}", segment::FOLDER)).await?;
+        }
         if !has(index::FOLDER) {
             log.disk.create_folder(index::FOLDER).await?;
             log.disk.sync_folder("").await?;
@@ -61,47 +86,54 @@ impl Log {
         Ok(log)
     }
 
-    async fn inspect(disk: Arc<dyn Disk>, bases: &[u64]) -> Result<Self> {
-        let (id, _) = Segment::inspect(&*disk, bases[0]).await?;
-        let mut segments: Vec<Segment> = Vec::with_capacity(bases.len());
-        for &base in bases {
-            let (log, segment) = Segment::inspect(&*disk, base).await?;
-            let expected = segments.last().map_or(0, Segment::end);
-            if log != id || base < expected {
-                return Err(segment.corrupt(&*disk, base, Damage::Misplaced));
+    async fn inspect(disk: Arc<dyn Disk>, names: &[Named]) -> Result<Self> {
+        let inspect = async |&(base, end): &Named| match end {
+            Some(end) => ThinFile::open(&*disk, base..end).await.map(|thin| (thin.log, thin.file)),
+            None => Segment::inspect(&*disk, base).await.map(|(log, segment)| (log, segment.into())),
+        };
+        let found: Vec<(LogId, LogFile)> =
+            stream::iter(names).map(inspect).buffered(INSPECTIONS_AT_ONCE).try_collect().await?;
+        let (id, mut expected) = (found[0].0, 0);
+        for (log, file) in &found {
+            if *log != id || file.base < expected {
+                return Err(file.corrupt(&*disk, 0, Damage::Misplaced));
             }
-            if base > expected {
+            if file.base > expected {
                 return Err(StoreError::MissingSegment { path: disk.path(&segment::name(expected)) });
             }
-            segments.push(segment);
+            expected = file.end;
         }
-        Ok(Self { disk, id, segments })
+        Ok(Self { disk, id, files: found.into_iter().map(|(_, file)| file).collect() })
     }
 
-    pub fn origin(&self) -> Tip {
-        Tip::origin(self.id, self.segments[0])
+    /// The position that the snapshot and a checkpoint must have reached, if any file is thinned.
+    pub fn thinned_at(&self) -> Option<u64> {
+        self.files.iter().filter_map(|file| file.thinned_at).max()
     }
 
-    /// The segment that holds `position`, and those after it.
-    pub fn segments_from(&self, position: u64) -> &[Segment] {
-        &self.segments[self.segments.partition_point(|segment| segment.end() <= position)..]
-    }
-
-    pub fn segment_at(&self, position: u64) -> Result<Segment> {
-        self.segments_from(position).first().copied().ok_or_else(|| {
-            let base = self.segments.last().map_or(0, Segment::end);
+    pub fn file_at(&self, position: u64) -> Result<LogFile> {
+        self.files.get(self.files.partition_point(|file| file.end <= position)).copied().ok_or_else(|| {
+            let base = self.files.last().map_or(0, |last| last.end);
             StoreError::MissingSegment { path: self.disk.path(&segment::name(base)) }
         })
+    }
+
+    /// The whole segment that has `position`.
+    pub fn segment_at(&self, position: u64) -> Result<Segment> {
+        let file = self.file_at(position)?;
+        file.whole().ok_or_else(|| file.corrupt(&*self.disk, 0, Damage::Misplaced))
     }
 
     /// Checks that the log still reaches `tip`, which a checkpoint knows to have been durable.
     pub async fn confirm(&self, tip: &Tip) -> Result<()> {
         self.segment_at(tip.position)?;
-        let segment = self.segment_at(tip.last_position)?;
+        let Some(segment) = self.file_at(tip.last_position)?.whole() else { return Ok(()) };
         let file = self.disk.open(&segment.name(), Access::Read).await?;
         let block = file.read(tip.last_position - segment.base, BLOCK_BYTES).await?;
         match Header::read(&block, self.id, tip.last_position) {
-            Some((_, checksum)) if checksum == tip.last_checksum => Ok(()),
+            Some((header, checksum)) if checksum == tip.last_checksum || header.kind == FrameKind::Mended => {
+                Ok(())
+            }
             _ => Err(segment.corrupt(&*self.disk, tip.last_position, Damage::FrameHeader)),
         }
     }

@@ -23,6 +23,8 @@ encoded! {
         Stop = 3,
         /// The log goes on in the next segment.
         SegmentEnd = 4,
+        /// Records, in place of frames that a repair has set aside. The next frame is not chained to it.
+        Mended = 5,
     }
 
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +59,8 @@ encoded! {
         term: u64,
         index: u64,
         starts: u32,
+        /// Whether the next frame must name the last.
+        is_chained: bool,
     }
 }
 
@@ -90,8 +94,13 @@ impl Header {
 impl Tip {
     /// The tip of an empty log.
     pub fn origin(log: LogId, segment: Segment) -> Self {
-        let position = segment.first_frame();
-        Self { log, segment, position, last_position: 0, last_checksum: 0, term: 0, index: 0, starts: 0 }
+        Self { is_chained: true, ..Self::unchained(log, segment, segment.first_frame()) }
+    }
+
+    /// A tip that any sound frame at `position` follows.
+    pub fn unchained(log: LogId, segment: Segment, position: u64) -> Self {
+        let (last_position, last_checksum, term, index, starts, is_chained) = Default::default();
+        Self { log, segment, position, last_position, last_checksum, term, index, starts, is_chained }
     }
 
     /// The header of the next frame.
@@ -112,14 +121,18 @@ impl Tip {
 
     /// Whether `header` is that of the next frame, and not of one that an earlier recovery cut.
     pub fn leads_to(&self, header: &Header) -> bool {
-        header.previous == self.last_checksum
-            && header.index == self.index + 1
-            && header.starts >= self.starts
+        let follows = header.previous == self.last_checksum && header.index == self.index + 1;
+        (follows || !self.is_chained) && header.starts >= self.starts
     }
 
     pub fn advance(&mut self, header: &Header, checksum: u32) {
         (self.last_position, self.last_checksum) = (self.position, checksum);
         (self.term, self.index, self.starts) = (header.term, header.index, header.starts);
+        self.is_chained = match header.kind {
+            FrameKind::Mended => false,
+            FrameKind::SegmentEnd => self.is_chained,
+            _ => true,
+        };
         self.position += header.frame_len() as u64;
     }
 

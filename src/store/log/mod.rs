@@ -6,22 +6,34 @@
 //! - A segment is durable before the one before it is closed, and closed durably before it gets a frame.
 //! - Every frame vouches for the position that was durable when it was made. Damage below a vouched
 //!   position is corruption; damage above every one is a torn tail.
+//! - Every position is in one file. A thinned file is durable before those that it covers are removed, and the
+//!   snapshot before any thinned file that rests on it.
 
 mod appender;
 mod directory;
+mod files;
 mod frame;
+mod layout;
 mod reader;
 mod runway;
 mod scanner;
 mod segment;
+mod snapshot;
 mod spans;
 mod submission;
+mod thin;
+mod walk;
 
 pub use appender::{Appender, Written};
 pub use directory::Log;
+pub use files::LogFiles;
 pub use frame::{FrameKind, LogId, Tip};
+pub use layout::{Layout, LogFile};
 pub use reader::{Loaded, LogReader};
 pub use scanner::{Scanned, Scanner};
-pub use segment::{SEGMENT_BYTES_MAX, Segment};
+pub use segment::{FOLDER, SEGMENT_BYTES_MAX, Segment};
+pub use snapshot::Snapshot;
 pub use spans::Span;
 pub use submission::Submission;
+pub use thin::ThinWriter;
+pub use walk::Walk;

@@ -1,9 +1,9 @@
 //! Reading frames in order, and telling a torn tail from corruption.
 
 use super::frame::{HEADER_BYTES, Header};
-use super::{FrameKind, Log, Segment, Tip};
+use super::{FrameKind, Log, LogFile, LogId, Segment, Tip};
 use crate::store::disk::{Access, BLOCK_BYTES, Disk, File};
-use crate::store::record::{Record, Records};
+use crate::store::record::Records;
 use crate::store::{Damage, Result};
 use bytes::{Buf, Bytes};
 use std::rc::Rc;
@@ -30,6 +30,11 @@ pub enum Scanned {
 impl Scanner {
     pub async fn open(disk: &dyn Disk, tip: Tip) -> Result<Self> {
         Ok(Self { file: disk.open(&tip.segment.name(), Access::Read).await?, tip, ahead: Bytes::new() })
+    }
+
+    /// From a frame that is known to be in the log, whatever came before it.
+    pub async fn open_at(disk: &dyn Disk, log: LogId, segment: Segment, position: u64) -> Result<Self> {
+        Self::open(disk, Tip::unchained(log, segment, position)).await
     }
 
     /// The tip after the last frame returned.
@@ -76,14 +81,8 @@ impl Scanner {
 
 fn verify(header: &Header, records: &Records) -> Result<(), (u64, Damage)> {
     let mut checksums = crc32fast::Hasher::new();
-    let mut at = 0;
-    while at < records.bytes.len() {
-        let located = |damage| (records.position + at as u64, damage);
-        let record = Record::parse(&records.bytes[at..]).map_err(located)?;
-        record.verify().map_err(located)?;
-        checksums.update(&record.checksum().to_le_bytes());
-        at += record.size();
-    }
+    let checked = records.check(|checksum| checksums.update(&checksum.to_le_bytes()));
+    checked.map_err(|(at, damage)| (records.position + at as u64, damage))?;
     if checksums.finalize() != header.records_checksum {
         return Err((header.position, Damage::FrameChecksum));
     }
@@ -94,8 +93,8 @@ impl Log {
     /// Whether a later frame vouches that the one at `position` was durable. Damage of any length may lie
     /// between them, so every block is looked at.
     pub async fn vouches_for(&self, position: u64) -> Result<bool> {
-        for segment in self.segments_from(position) {
-            if self.segment_vouches_for(segment, position).await? {
+        for segment in self.files.iter().filter(|file| file.end > position).filter_map(LogFile::whole) {
+            if self.segment_vouches_for(&segment, position).await? {
                 return Ok(true);
             }
         }

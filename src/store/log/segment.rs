@@ -9,7 +9,7 @@ pub const FOLDER: &str = "log";
 pub const SEGMENT_BYTES_MAX: u64 = 64 << 30;
 
 /// The version of everything in the log. Indexes and checkpoints are caches, and are rebuilt instead.
-const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 1;
 const MAGIC: u64 = u64::from_le_bytes(*b"ringmqlg");
 
 encoded! {

@@ -13,8 +13,8 @@ use std::{cell::Cell, ops::Range};
 const GAP_BYTES_MAX: u64 = 32 << 10;
 const SPAN_BYTES_TARGET: u64 = 1 << 20;
 /// What one call reads at most, gaps included, unless its first record is larger.
-const LOAD_BYTES_MAX: u64 = 4 << 20;
-const LOAD_SPANS_MAX: usize = 64;
+pub const LOAD_BYTES_MAX: u64 = 4 << 20;
+pub const LOAD_SPANS_MAX: usize = 64;
 
 #[derive(Clone)]
 pub struct Span {
@@ -68,25 +68,42 @@ impl Span {
         self.start + self.bytes.len() as u64
     }
 
+    /// Its bytes from `position` on, if it has any.
+    pub(super) fn from(&self, position: u64) -> Option<&[u8]> {
+        self.bytes.get(position.checked_sub(self.start)? as usize..).filter(|rest| !rest.is_empty())
+    }
+
     /// Checks those of `spots` that it has, so that their reader need not.
     pub fn check(&mut self, spots: &[Spot]) {
         let own = spots[spots.partition_point(|spot| spot.position < self.start)..].iter();
-        let checked = own.map_while(|spot| Some((spot.position, self.read(*spot)?.is_ok())));
+        let checked = own.map_while(|spot| Some((spot.position, self.record(*spot)?.is_ok())));
         self.sound = checked.filter(|(_, is_sound)| *is_sound).map(|(position, _)| position).collect();
     }
 
     /// The record at `spot`, if it has that.
     #[inline]
     pub fn read(&self, spot: Spot) -> Option<Result<Loaded, Damage>> {
-        Some(Record::parse(within(&self.bytes, self.start, spot)?).and_then(|record| {
+        Some(self.record(spot)?.map(|(record, _)| Loaded::new(&self.bytes, record)))
+    }
+
+    /// As [`Self::read`], with all of the record's bytes.
+    #[inline]
+    pub fn record(&self, spot: Spot) -> Option<Result<(Record<'_>, &[u8]), Damage>> {
+        let bytes = within(&self.bytes, self.start, spot)?;
+        Some(Record::parse(bytes).and_then(|record| {
             if self.last_sound.get() != Some(spot.position)
                 && self.sound.binary_search(&spot.position).is_err()
             {
                 record.verify()?;
                 self.last_sound.set(Some(spot.position));
             }
-            Ok(Loaded::new(&self.bytes, record))
+            Ok((record, bytes))
         }))
+    }
+
+    /// What it takes in memory. A thinned file's spans are many and small.
+    fn weight(&self) -> isize {
+        (self.bytes.len() + 2 * size_of::<Self>()) as isize
     }
 }
 
@@ -112,15 +129,15 @@ impl Spans {
 
     pub fn insert(&mut self, span: Span) {
         let start = span.start;
-        self.room -= span.bytes.len() as isize;
+        self.room -= span.weight();
         match self.by_position.insert(start, span) {
-            Some(replaced) => self.room += replaced.bytes.len() as isize,
+            Some(replaced) => self.room += replaced.weight(),
             None => self.oldest_first.push_back(start),
         }
         while self.room < 0
             && let Some(oldest) = self.oldest_first.pop_front()
         {
-            self.room += self.by_position.remove(&oldest).map_or(0, |span| span.bytes.len() as isize);
+            self.room += self.by_position.remove(&oldest).map_or(0, |span| span.weight());
         }
     }
 }

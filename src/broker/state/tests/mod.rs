@@ -17,6 +17,7 @@ use crate::store::index::{OnceRow, ParkedRow, RunId};
 const TOPIC: TopicId = TopicId(1);
 const QUEUE: QueueId = QueueId { topic: TOPIC, index: 0 };
 const GROUP: GroupId = GroupId(2);
+const RECORD_BYTES: u64 = 100;
 const LEASE_MS: u64 = 30_000;
 const LEVEL_SECONDS: [u64; 18] =
     [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
@@ -32,7 +33,7 @@ struct Rig {
     shards: Vec<State>,
     schedule: Schedule,
     now: Now,
-    /// A record's position is its index, and those from `committed` on are pending.
+    /// A record's position is its index times [`RECORD_BYTES`], and those from `committed` on are pending.
     log: Vec<(Fact, Batch)>,
     committed: usize,
     /// Where each generation starts, and the runs that a restore reads.
@@ -121,9 +122,10 @@ impl Rig {
     }
 
     fn commit(&mut self) {
-        for (position, (fact, _)) in (0..).zip(&self.log).skip(self.committed) {
+        for (position, (fact, _)) in (0..).step_by(RECORD_BYTES as usize).zip(&self.log).skip(self.committed)
+        {
             for shard in Audience::of(fact, self.shards.len()).shards(self.shards.len()) {
-                let _ = self.shards[shard].apply(fact, Spot { position, size: 1 });
+                let _ = self.shards[shard].apply(fact, Spot { position, size: RECORD_BYTES as u32 });
             }
         }
         self.committed = self.log.len();
@@ -157,7 +159,7 @@ impl Rig {
             let spots = self.shards[shard].take_leaving(usize::MAX, true);
             let read = spots
                 .iter()
-                .map(|spot| (spot.position, self.log[spot.position as usize].1.clone()))
+                .map(|spot| (spot.position, self.log[(spot.position / RECORD_BYTES) as usize].1.clone()))
                 .collect();
             let (abandoned, released) = self.shards[shard].sort_leaving(read);
             for (queue, records) in released {
@@ -238,9 +240,10 @@ impl Rig {
             .map_err(|error| error.code())?
         {
             Accepted::Placed(placed) => Ok(placed),
-            Accepted::Parked => {
-                Ok(Placed::Parked(Ticket { queue: QUEUE, position: self.log.len() as u64 - 1 }))
-            }
+            Accepted::Parked => Ok(Placed::Parked(Ticket {
+                queue: QUEUE,
+                position: (self.log.len() as u64 - 1) * RECORD_BYTES,
+            })),
             Accepted::Resent => {
                 self.commit();
                 Ok(self.state().placed(QUEUE, sequence, messages.len() as u32).unwrap())
@@ -328,22 +331,21 @@ impl Rig {
 
     fn restart_from_checkpoint(&mut self, shards: usize) {
         let (generation, position, mut parts) =
-            (self.bases.len() as u32 - 1, self.committed as u64, Vec::new());
+            (self.bases.len() as u32 - 1, self.committed as u64 * RECORD_BYTES, Vec::new());
         for (part, state) in (0..).zip(&mut self.shards) {
-            let sealed = state.checkpoint(RunId { generation, part }, position, self.now);
-            self.runs.insert(RunId { generation, part }, (sealed.parked, sealed.once));
-            parts.push(sealed.state);
+            let (runs, saved) = state.checkpoint(RunId { generation, part }, position, self.now);
+            self.runs.insert(RunId { generation, part }, (runs.parked, runs.once));
+            parts.push(saved);
         }
         self.bases.push(position);
         self.crash(shards);
         for state in &mut self.shards {
             let wanted = state.restore(&parts, position);
-            for (run, blocks) in wanted.parked {
-                let slots = Wanted::slots(&blocks);
-                let rows = slots.iter().map(|slot| self.runs[&run].0[*slot as usize]).collect();
-                state.restore_parked(run, self.bases[run.generation as usize], &slots, rows);
+            for (run, cells) in wanted.parked {
+                let rows = self.runs[&run].0.iter().copied().filter(|row| cells.contains(row.position));
+                state.restore_parked(run, self.bases[run.generation as usize], rows.collect());
             }
-            state.restore_checks(wanted.checks);
+            state.end_restore();
             wanted.once.iter().for_each(|run| state.restore_once(self.runs[run].1.clone()));
             state.open(self.now.steady);
         }
@@ -357,6 +359,7 @@ impl Rig {
             transaction_timeout_ms: 6000,
             check_interval_ms: 60_000,
             checks_max: 15,
+            retention_ms: 72 * 3600 * 1000,
             transactions_max: 1000,
             streams_max: 1000,
             idempotency_keys_max: 3,

@@ -1,0 +1,135 @@
+//! Replacing some of the log's files by one that has only their live records, and their runs likewise.
+//!
+//! A crash at any point leaves the old files or the new one. Runs that list more than is left do no harm.
+
+use super::reclaimer::Reclaimer;
+use crate::broker::{Job, Urgency};
+use crate::engine::links::{FromKeeper, Thinned};
+use crate::runtime;
+use crate::store::fact::Fact;
+use crate::store::index::{self, Generation, OnceRow, Runs, owner};
+use crate::store::log::{FOLDER, LogFile, ThinWriter};
+use crate::store::record::{Body, Spot};
+use crate::store::{Result, StoreError};
+use std::sync::Arc;
+
+/// How much of the log one read covers. A commit may have to wait behind it for the disk.
+const STEP_BYTES: u64 = 256 << 10;
+
+impl Reclaimer<'_> {
+    pub async fn thin(&mut self, job: &Job) -> Result<LogFile> {
+        let (common, tip) = (&self.keeper.common, self.checkpoint.tip);
+        let (mut thinned, mut emptied) = (Vec::new(), Vec::new());
+        let copy = async |out: &mut ThinWriter| {
+            for (generation, may_be_live) in self.estimates.generations_of(job) {
+                // The runs of a thinned file that only joins another have little to lose.
+                let is_reindexed = (job.seed.base..job.seed.end).contains(&generation.start);
+                match if may_be_live { self.copy(generation, out).await? } else { None } {
+                    Some(runs) => {
+                        thinned.extend(is_reindexed.then(|| (generation, self.encode(generation, runs))))
+                    }
+                    None => emptied.push(generation),
+                }
+            }
+            Ok(())
+        };
+        let published =
+            ThinWriter::publish(&*common.disk, (tip.log, job.base()..job.end(), tip.position), copy).await;
+        let file = published.inspect_err(|_| self.archive.forget_unwritten())?;
+        common.layout.put(file);
+
+        let mut stale = Vec::from_iter(emptied.iter().flat_map(Generation::file_names));
+        for (generation, files) in &thinned {
+            for file in files {
+                self.archive.write(*generation, *file).await.or_else(StoreError::unless_no_space)?;
+            }
+            let kept = Vec::from_iter(files.iter().map(|(run, kind)| generation.file_name(run.part, kind)));
+            stale.extend(generation.file_names().filter(|name| !kept.contains(name)));
+        }
+        self.archive.forget_unwritten();
+        let news = Arc::new(Thinned {
+            thinned: thinned.iter().map(|(generation, _)| generation.number).collect(),
+            emptied: emptied.iter().map(|generation| generation.number).collect(),
+        });
+        self.archive.note_thinned(&news.thinned, &news.emptied);
+        self.estimates.note_thinned(job, file, &news.emptied);
+        self.keeper.tell_writer(FromKeeper::Thinned(news));
+
+        self.files.close_replaced();
+        for old in job.files.iter().filter(|old| old.name() != file.name()) {
+            common.disk.remove(&old.name()).await?;
+        }
+        common.disk.sync_folder(FOLDER).await?;
+        for name in stale {
+            // Most kinds of run are absent from most generations.
+            _ = common.disk.remove(&format!("{}/{name}", index::FOLDER)).await;
+        }
+        Ok(file)
+    }
+
+    fn encode(&self, generation: Generation, runs: Vec<Runs>) -> Vec<index::FileId> {
+        (0..).zip(runs).flat_map(|(part, runs)| self.archive.add(generation, part, runs)).collect()
+    }
+
+    /// Copies what is live of a generation. Returns each part's runs of that, unless there is nothing.
+    async fn copy(&self, generation: Generation, out: &mut ThinWriter<'_>) -> Result<Option<Vec<Runs>>> {
+        let (mut spots, mut keys) = (Vec::new(), Vec::new());
+        for run in generation.runs() {
+            spots.extend(self.live_messages(run).await?);
+            spots.extend(self.live_parked(run).await?);
+            keys.extend(self.live_keys(run).await?);
+        }
+        spots.sort_unstable_by_key(|spot| spot.position);
+        keys.retain(|key| spots.binary_search_by_key(&key.position, |spot| spot.position).is_err());
+        keys.sort_unstable_by_key(|key| key.position);
+        if spots.is_empty() && keys.is_empty() {
+            return Ok(None);
+        }
+
+        let mut runs = Vec::from_iter((0..generation.shards).map(|_| Runs::default()));
+        let mut keep = async |position, fact: &Fact, record: &[u8]| {
+            let part = fact.indexed_queue().map_or(0, |queue| owner(queue, generation.shards as usize));
+            runs[part].index(fact, Spot { position, size: record.len() as u32 });
+            out.push(position, record).await
+        };
+        let (mut rest, mut keys) = (&spots[..], keys.into_iter().peekable());
+        while let Some(first) = rest.first() {
+            let (began, count) =
+                (runtime::now(), rest.partition_point(|it| it.position < first.position + STEP_BYTES));
+            let spans = self.files.load(&rest[..count]).await?;
+            for (number, spot) in rest[..count].iter().enumerate() {
+                let span = spans.get(spans.partition_point(|span| span.end() < spot.end()));
+                let (record, bytes) = match span.and_then(|span| span.record(*spot)) {
+                    Some(Ok(record)) => record,
+                    // One read does not always cover the step.
+                    None if number > 0 => break,
+                    failed => {
+                        return Err(self.files.fault(spot.position, failed.and_then(Result::err)).await);
+                    }
+                };
+                while let Some(key) = keys.next_if(|key| key.position < spot.position) {
+                    let (fact, record) = key_record(key);
+                    keep(key.position, &fact, &record).await?;
+                }
+                keep(spot.position, &record.fact, bytes).await?;
+                rest = &rest[1..];
+            }
+            // With space to spare, the disk is left to commits for at least half of the time.
+            let share = u32::from(self.keeper.common.space.urgency() == Urgency::Plenty);
+            if !self.keeper.pause((runtime::now() - began) * share, || false).await {
+                return Err(StoreError::Expired { position: first.position });
+            }
+        }
+        for key in keys {
+            let (fact, record) = key_record(key);
+            keep(key.position, &fact, &record).await?;
+        }
+        Ok(Some(runs))
+    }
+}
+
+fn key_record(OnceRow { queue, once, .. }: OnceRow) -> (Fact, Vec<u8>) {
+    let (fact, mut record) = (Fact::Key { queue, once }, Vec::new());
+    Body::default().write_header(&fact, &mut record);
+    (fact, record)
+}

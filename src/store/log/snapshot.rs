@@ -1,0 +1,54 @@
+//! The snapshot: the state at one position, restated so that the records before it that made it can go.
+//!
+//! It has all but the messages, which stay in the files before that position. It is part of the log, not a cache.
+
+use super::segment::{FOLDER, FORMAT};
+use super::{Log, Tip};
+use crate::model::codec::{Encode, Reader, encoded};
+use crate::store::disk::Disk;
+use crate::store::{Damage, Result, StoreError};
+use bytes::Bytes;
+
+pub const FILE_NAME: &str = "snapshot";
+const MAGIC: u64 = u64::from_le_bytes(*b"ringmqsn");
+
+encoded! {
+    #[derive(Clone, Debug)]
+    pub struct Snapshot {
+        pub tip: Tip,
+        /// The state of each shard of the time.
+        pub parts: Vec<Bytes>,
+    }
+}
+
+impl Snapshot {
+    /// The snapshot that the log's thinned files rest on, or `None` if it has none of those.
+    pub async fn load(log: &Log) -> Result<Option<Self>> {
+        let Some(thinned_at) = log.thinned_at() else { return Ok(None) };
+        let path = log.disk.path(&format!("{FOLDER}/{FILE_NAME}"));
+        let Some(bytes) = log.disk.read_whole(FOLDER, FILE_NAME).await? else {
+            return Err(StoreError::MissingSegment { path });
+        };
+        let corrupt = |damage| StoreError::Corrupt { path: path.clone(), byte: 0, damage };
+        let ((magic, format), (checksum, content)): ((u64, u32), (u32, Bytes)) =
+            Reader::sharing(&bytes).read().map_err(|_| corrupt(Damage::Snapshot))?;
+        if magic == MAGIC && format > FORMAT {
+            return Err(StoreError::NewerFormat { path, found: format, known: FORMAT });
+        }
+        let whole = (magic, checksum) == (MAGIC, crc32fast::hash(&content));
+        let snapshot: Option<Self> = Reader::sharing(&content).read_last().ok().filter(|_| whole);
+        match snapshot.ok_or_else(|| corrupt(Damage::Snapshot))? {
+            snapshot if snapshot.tip.log == log.id && snapshot.tip.position >= thinned_at => {
+                Ok(Some(snapshot))
+            }
+            _ => Err(corrupt(Damage::Misplaced)),
+        }
+    }
+
+    /// Replaces the published snapshot. The log must be durable up to its tip.
+    pub async fn publish(&self, disk: &dyn Disk) -> Result<()> {
+        let content = self.encoded();
+        disk.publish(FOLDER, FILE_NAME, &((MAGIC, FORMAT), (crc32fast::hash(&content), content)).encoded(), 0)
+            .await
+    }
+}
