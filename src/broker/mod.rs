@@ -27,7 +27,7 @@ pub use rules::{Now, Rules};
 pub use schedule::{Mark, Schedule};
 pub use state::{
     Accepted, Ask, Audience, Backlog, Changed, Cut, Failure, Holder, Holdings, Move, POPPERS, Passed, Pick,
-    SETTINGS_SHARD, Scope, Send, State, Terms,
+    SETTINGS_SHARD, Scope, Send, State, Terms, is_readable,
 };
 
 use crate::store::{fact::Fact, record::Body};

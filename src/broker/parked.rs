@@ -95,11 +95,17 @@ fn cell(base: u64, position: u64) -> u64 {
     position / CELL_BYTES - base / CELL_BYTES
 }
 
+impl SavedBlock {
+    pub fn cells(&self) -> Option<RoaringBitmap> {
+        RoaringBitmap::deserialize_from(&self.live[..]).ok()
+    }
+}
+
 impl Cells {
     /// Adds a block of the same generation as any before.
     pub fn add(&mut self, block: &SavedBlock) {
         self.base = block.base;
-        self.live |= RoaringBitmap::deserialize_from(&block.live[..]).expect("it passed its checksum");
+        self.live |= block.cells().expect("a block is made here, or has been checked");
     }
 
     /// Where their generation starts.

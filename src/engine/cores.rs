@@ -2,7 +2,6 @@
 
 use super::clock::Clock;
 use super::config::Sizes;
-use super::errands::Errands;
 use super::links::{self, SharedCounters};
 use super::space::Space;
 use super::{Config, ServerError, Shard, keeper, shard, writer};
@@ -27,8 +26,10 @@ pub struct Common {
     /// Written by the writer: how many parked records it is scanning, and how often the wall clock has jumped.
     pub scheduled: AtomicUsize,
     pub clock_steps: AtomicU64,
-    /// `None` if the writer shares its CPU with a shard.
-    pub errands: Option<Errands>,
+    /// When it last committed a message, by the steady clock.
+    pub busy_at: AtomicU64,
+    /// How many errands it has, or `None` if it shares its CPU with a shard.
+    pub errands: Option<AtomicUsize>,
 }
 
 /// Asks a broker to stop, from any thread.
@@ -98,7 +99,8 @@ where
         counters: SharedCounters::default(),
         scheduled: AtomicUsize::default(),
         clock_steps: AtomicU64::default(),
-        errands: has_cpu_for_writer.then(Errands::default),
+        busy_at: AtomicU64::default(),
+        errands: has_cpu_for_writer.then(AtomicUsize::default),
         config,
     });
     let (writer_links, keeper_links, shard_links) = links::connect(shards);

@@ -10,19 +10,12 @@ use crate::store::log::{LogFiles, Span};
 use crate::store::record::Spot;
 use futures_channel::oneshot;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 /// The writer counts as idle once it has had no message to commit for this long.
 const IDLE_MS_MIN: u64 = 50;
 /// With more under way, the writer is not keeping up, and a shard does better by itself.
 const ERRANDS_MAX: usize = 16;
-
-#[derive(Default)]
-pub struct Errands {
-    /// When the writer last committed a message, by the steady clock.
-    pub busy_at: AtomicU64,
-    count: AtomicUsize,
-}
 
 pub struct Errand {
     spots: Vec<Spot>,
@@ -37,11 +30,15 @@ impl Errand {
 }
 
 impl Shard {
+    pub(super) fn is_writer_idle(&self) -> bool {
+        self.now().steady.0 >= self.common.busy_at.load(Relaxed) + IDLE_MS_MIN
+    }
+
     /// As [`LogFiles::load_checked`], on the writer's core if that has time to spare.
     pub(super) async fn load_checked(&self, spots: &[Spot]) -> Result<Vec<Span>> {
         let take = |count| (count < ERRANDS_MAX).then_some(count + 1);
-        if let Some(Errands { busy_at, count }) = &self.common.errands
-            && self.now().steady.0 >= busy_at.load(Relaxed) + IDLE_MS_MIN
+        if let Some(count) = &self.common.errands
+            && self.is_writer_idle()
             && count.fetch_update(Relaxed, Relaxed, take).is_ok()
         {
             let (answer, answered) = oneshot::channel();

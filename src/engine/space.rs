@@ -109,7 +109,8 @@ impl Common {
     pub async fn note_no_space(&self) -> Result<()> {
         if self.space.reserve_bytes.swap(0, Relaxed) > 0 {
             tracing::warn!("the volume is full; giving up the reserve, so that consumers can go on");
-            self.disk.remove(RESERVE_FILE_NAME).await?;
+            // The keeper may be making it again.
+            _ = self.disk.remove(RESERVE_FILE_NAME).await;
         }
         self.measure().await
     }

@@ -19,7 +19,7 @@ pub use failing::{Failure, Terms};
 pub use holding::Holder;
 pub use leasing::{Ask, POPPERS, Pick};
 pub use offsets::{Backlog, Move};
-pub use saved::Holdings;
+pub use saved::{Holdings, is_readable};
 pub use sending::{Accepted, Send};
 
 use super::catalog::Catalog;

@@ -6,7 +6,7 @@ use crate::broker::parked::{BlockIndex, Cells, ParkedSet, SavedBlock};
 use crate::broker::queue::{Queue, SavedQueue};
 use crate::broker::{Now, streams::Streams};
 use crate::hashing::HashMap;
-use crate::model::codec::{Decode, Encode, Reader, encoded};
+use crate::model::codec::{Decode, Encode, Malformed, Reader, encoded};
 use crate::model::{Fate, QueueId, Timestamp};
 use crate::store::checkpoint::Part;
 use crate::store::fact::Fact;
@@ -36,9 +36,18 @@ encoded! {
     }
 }
 
+fn try_decode<T: Decode + Default>(bytes: &Bytes) -> Result<T, Malformed> {
+    if bytes.is_empty() { Ok(T::default()) } else { Reader::sharing(bytes).read_last() }
+}
+
 fn decode<T: Decode + Default>(bytes: &Bytes) -> T {
-    let read = || Reader::sharing(bytes).read_last().expect("it passed its version and checksum");
-    if bytes.is_empty() { T::default() } else { read() }
+    try_decode(bytes).expect("a part is made here, or has been checked")
+}
+
+/// Whether a part that came from a disk can be restored.
+pub fn is_readable(part: &Part) -> bool {
+    let is_sound = |stated: Stated| stated.parked.iter().all(|block| block.cells().is_some());
+    try_decode(&part.state).is_ok_and(is_sound) && try_decode::<Indexed>(&part.index).is_ok()
 }
 
 /// The rows that a restored state needs from the runs.

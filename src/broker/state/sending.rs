@@ -114,6 +114,12 @@ impl State {
         Ok(Accepted::Placed(placed))
     }
 
+    /// Whether its stream has had this send before.
+    pub fn is_resent(&self, send: &Send) -> bool {
+        let seen = self.queues.get(&send.queue).map(|queue| queue.streams.check(send.sequence, send.count));
+        matches!(seen, Some(Ok(Seen::Before(_))))
+    }
+
     /// Where an applied send is.
     pub fn placed(&self, queue: QueueId, sequence: Sequence, count: u32) -> Result<Placed> {
         self.catalog.topic_by_id(queue.topic)?;

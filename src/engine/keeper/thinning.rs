@@ -22,33 +22,24 @@ impl Reclaimer<'_> {
         let (mut thinned, mut emptied) = (Vec::new(), Vec::new());
         let copy = async |out: &mut ThinWriter| {
             for (generation, may_be_live) in self.estimates.generations_of(job) {
-                // The runs of a thinned file that only joins another have little to lose.
-                let is_reindexed = (job.seed.base..job.seed.end).contains(&generation.start);
                 match if may_be_live { self.copy(generation, out).await? } else { None } {
-                    Some(runs) => {
-                        thinned.extend(is_reindexed.then(|| (generation, self.encode(generation, runs))))
+                    Some(runs) if (job.seed.base..job.seed.end).contains(&generation.start) => {
+                        self.replace_runs(generation, runs).await?;
+                        thinned.push(generation.number);
                     }
+                    // The runs of a thinned file that only joins another have little to lose.
+                    Some(_) => {}
                     None => emptied.push(generation),
                 }
             }
             Ok(())
         };
-        let published =
-            ThinWriter::publish(&*common.disk, (tip.log, job.base()..job.end(), tip.position), copy).await;
-        let file = published.inspect_err(|_| self.archive.forget_unwritten())?;
+        let file =
+            ThinWriter::publish(&*common.disk, (tip.log, job.base()..job.end(), tip.position), copy).await?;
         common.layout.put(file);
 
-        let mut stale = Vec::from_iter(emptied.iter().flat_map(Generation::file_names));
-        for (generation, files) in &thinned {
-            for file in files {
-                self.archive.write(*generation, *file).await.or_else(StoreError::unless_no_space)?;
-            }
-            let kept = Vec::from_iter(files.iter().map(|(run, kind)| generation.file_name(run.part, kind)));
-            stale.extend(generation.file_names().filter(|name| !kept.contains(name)));
-        }
-        self.archive.forget_unwritten();
         let news = Arc::new(Thinned {
-            thinned: thinned.iter().map(|(generation, _)| generation.number).collect(),
+            thinned,
             emptied: emptied.iter().map(|generation| generation.number).collect(),
         });
         self.archive.note_thinned(&news.thinned, &news.emptied);
@@ -60,15 +51,30 @@ impl Reclaimer<'_> {
             common.disk.remove(&old.name()).await?;
         }
         common.disk.sync_folder(FOLDER).await?;
-        for name in stale {
-            // Most kinds of run are absent from most generations.
-            _ = common.disk.remove(&format!("{}/{name}", index::FOLDER)).await;
-        }
+        self.remove_runs(emptied.iter().flat_map(Generation::file_names)).await;
         Ok(file)
     }
 
-    fn encode(&self, generation: Generation, runs: Vec<Runs>) -> Vec<index::FileId> {
-        (0..).zip(runs).flat_map(|(part, runs)| self.archive.add(generation, part, runs)).collect()
+    /// Nobody looks for what is dead, so this need not wait for the thinned file.
+    async fn replace_runs(&self, generation: Generation, runs: Vec<Runs>) -> Result<()> {
+        let mut kept = Vec::new();
+        for (part, runs) in (0..).zip(runs) {
+            for file @ (_, kind) in self.archive.add(generation, part, runs) {
+                self.archive.write(generation, file).await.or_else(StoreError::unless_no_space)?;
+                kept.push(generation.file_name(part, kind));
+            }
+            self.archive.forget_unwritten();
+        }
+        self.remove_runs(generation.file_names().filter(|name| !kept.contains(name))).await;
+        self.archive.note_thinned(&[generation.number], &[]);
+        Ok(())
+    }
+
+    async fn remove_runs(&self, names: impl Iterator<Item = String>) {
+        for name in names {
+            // Most kinds of run are absent from most generations.
+            _ = self.keeper.common.disk.remove(&format!("{}/{name}", index::FOLDER)).await;
+        }
     }
 
     /// Copies what is live of a generation. Returns each part's runs of that, unless there is nothing.

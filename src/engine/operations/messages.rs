@@ -57,6 +57,9 @@ impl Shard {
         self.call(
             self.owner(queue),
             move |owner, answer| {
+                if owner.is_refused(queue.topic) && !owner.state.borrow().is_resent(&send) {
+                    return answer.send(owner, Err(owner.no_room(queue.topic)));
+                }
                 let (now, mut records) = (owner.now(), Records::new());
                 let may_park = owner.common.scheduled.load(Relaxed) < owner.common.sizes.parked;
                 let accepted = owner.decide_quietly(true, |state, log| {
@@ -112,7 +115,6 @@ impl Shard {
             let what = if topic.writable { "the broker".into() } else { format!("topic {}", topic.name) };
             return Err(Error::new(ErrorCode::Closed, format!("{what} is closed to sends")));
         }
-        self.check_room(topic)?;
         Ok((check_queue(topic, queue)?, topic.queues))
     }
 

@@ -4,7 +4,7 @@
 
 use crate::broker::{Holder, OPERATOR, SETTINGS_SHARD, Scope};
 use crate::engine::{Shard, timeout};
-use crate::model::{DiskUse, Error, ErrorCode, GroupUse, Name, Result, Topic, TopicId, TopicUse};
+use crate::model::{DiskUse, Error, ErrorCode, GroupUse, Name, Result, TopicId, TopicUse};
 use crate::runtime;
 use bytesize::ByteSize;
 use std::collections::{BTreeMap, BTreeSet};
@@ -44,19 +44,18 @@ impl Shard {
             .sum())
     }
 
+    /// Whether the disk has no room for sends to the topic.
     #[inline]
-    fn is_refused(&self, topic: TopicId) -> bool {
+    pub(super) fn is_refused(&self, topic: TopicId) -> bool {
         self.common.space.room() <= 0 || self.crowding.borrow().refused.contains(&topic)
     }
 
-    /// Refuses a send that the disk has no room for.
-    #[inline]
-    pub(super) fn check_room(&self, topic: &Topic) -> Result<()> {
-        if self.is_refused(topic.id) { Err(self.no_room(topic)) } else { Ok(()) }
-    }
-
     #[cold]
-    fn no_room(&self, topic: &Topic) -> Error {
+    pub(super) fn no_room(&self, topic: TopicId) -> Error {
+        let topic = match self.topic_by_id(topic) {
+            Ok(topic) => topic,
+            Err(deleted) => return deleted,
+        };
         let (used, free) =
             (ByteSize(self.common.used_bytes()), ByteSize(self.common.space.free_bytes.load(Relaxed)));
         let limit =

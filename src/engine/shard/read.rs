@@ -3,6 +3,7 @@
 use super::Shard;
 use super::catch_up::STEP_ENTRIES_MAX;
 use super::selection::{Read, Selection};
+use crate::engine::Permit;
 use crate::model::{Error, ErrorCode, Fetched, QueueId, Result, Start};
 use crate::store::index::{Entry, Extent, Place, Target};
 use crate::store::log::Loaded;
@@ -11,6 +12,9 @@ use std::rc::Rc;
 
 /// What one read from disk may hold while it runs: its spans.
 const DISK_READ_BYTES: usize = 4 << 20;
+/// While messages are being committed, each shard has one read of about this size under way. A commit may have to
+/// wait behind it for the disk, and a send for the core.
+const YIELDING_READ_BYTES: u32 = 256 << 10;
 
 impl Shard {
     /// Reads from the tail cache or from what was read ahead, which takes no new memory. `None` means that the messages need [`Self::read`].
@@ -33,8 +37,8 @@ impl Shard {
         let (shard, read) = (self.clone(), Read { offsets: from..read.offsets.end, ..read.clone() });
         // A failure here is for the reader to meet.
         let work = async move {
-            let _memory = shard.disk_reads.acquire(DISK_READ_BYTES).await;
-            let extent = read.ahead(shard.behind.borrow().read_ahead_bytes());
+            let (_turn, read, ahead_bytes) = shard.turn_to_read(read).await;
+            let extent = read.ahead(ahead_bytes);
             let mut ahead = shard.locate(queue, Target::Offset(from), extent).await.ok()?;
             ahead.truncate(STEP_ENTRIES_MAX);
             let spots = Vec::from_iter(read.spots(&ahead));
@@ -71,10 +75,10 @@ impl Shard {
     pub(in crate::engine) async fn read(self: &Rc<Self>, queue: QueueId, read: Read) -> Result<Fetched> {
         let shard = self.clone();
         let work = async move {
-            let _memory = shard.disk_reads.acquire(DISK_READ_BYTES).await;
+            let (_turn, read, ahead_bytes) = shard.turn_to_read(read).await;
             loop {
                 let start = shard.state.borrow().front(queue).offset;
-                let fetched = shard.read_from_disk(queue, &read.from(start)).await;
+                let fetched = shard.read_from_disk(queue, &read.from(start), ahead_bytes).await;
                 // What it was reading may have expired meanwhile.
                 if shard.state.borrow().front(queue).offset <= start.max(read.offsets.start) {
                     return fetched;
@@ -84,11 +88,22 @@ impl Shard {
         self.catch_up.spawn(work).await
     }
 
-    async fn read_from_disk(&self, queue: QueueId, read: &Read) -> Result<Fetched> {
+    /// Waits until `read` may go to the disk. Returns it as it may then be, and how far ahead it may read.
+    async fn turn_to_read(&self, read: Read) -> (Permit, Read, u64) {
+        self.disk_reads.ready().await;
+        let ahead_bytes = self.behind.borrow().read_ahead_bytes();
+        if self.is_writer_idle() {
+            return (self.disk_reads.take(DISK_READ_BYTES), read, ahead_bytes);
+        }
+        let read = Read { bytes_max: read.bytes_max.min(YIELDING_READ_BYTES), ..read };
+        (self.disk_reads.take(self.disk_reads.total()), read, ahead_bytes.min(YIELDING_READ_BYTES.into()))
+    }
+
+    async fn read_from_disk(&self, queue: QueueId, read: &Read, ahead_bytes: u64) -> Result<Fetched> {
         if read.offsets.is_empty() {
             return self.fetched(queue, read, &[], Vec::new());
         }
-        let extent = read.ahead(self.behind.borrow().read_ahead_bytes());
+        let extent = read.ahead(ahead_bytes);
         let ahead = self.locate(queue, Target::Offset(read.offsets.start), extent).await?;
         self.behind.borrow_mut().note(queue, &ahead);
         let (entries, spots) = (read.looks_at(&ahead), Vec::from_iter(read.spots(&ahead)));

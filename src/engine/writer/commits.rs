@@ -253,8 +253,8 @@ impl Commits<'_> {
             self.shards.mail_to(SETTINGS_SHARD).push(ToShard::Survey);
         }
         self.common.counters.add(LogCounters { messages: write.messages, frames: 1, syncs: 0, bytes });
-        if let Some(errands) = self.common.errands.as_ref().filter(|_| write.messages > 0) {
-            errands.busy_at.store(self.common.clock.now().steady.0, Relaxed);
+        if write.messages > 0 {
+            self.common.busy_at.store(self.common.clock.now().steady.0, Relaxed);
         }
         if durable {
             self.note_synced(tip.position);

@@ -2,17 +2,17 @@
 
 use super::checkpoints::UNPUBLISHED_MAX;
 use super::{Checkpoints, Result, Shards};
-use crate::broker::Audience;
+use crate::broker::{Audience, is_readable};
 use crate::engine::cores::Common;
 use crate::engine::links::ToShard;
 use crate::model::FlushMode;
 use crate::runtime;
-use crate::store::RESERVE_FILE_NAME;
 use crate::store::checkpoint::Checkpoint;
 use crate::store::disk::{Access, BLOCK_BYTES};
 use crate::store::index;
-use crate::store::log::{Appender, FrameKind, Log, Scanned, Scanner, Walk};
+use crate::store::log::{Appender, FrameKind, Log, Scanned, Scanner, Snapshot, Walk};
 use crate::store::record::Records;
+use crate::store::{Damage, RESERVE_FILE_NAME};
 use futures_lite::FutureExt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::{ops::Range, sync::Arc};
@@ -21,10 +21,14 @@ use std::{ops::Range, sync::Arc};
 pub async fn recover(common: &Arc<Common>, shards: &mut Shards) -> Result<(Appender, Checkpoints)> {
     let log = Log::open(common.disk.clone(), common.sizes.segment).await?;
     log.files.iter().for_each(|file| common.layout.put(*file));
-    let (last, is_indexed) = match Checkpoint::load(&log).await? {
+    let (last, is_indexed) = match Checkpoint::load(&log).await?.filter(|it| it.parts.iter().all(is_readable))
+    {
         Some(checkpoint) => (Arc::new(checkpoint), true),
         None => (Arc::new(Checkpoint::unindexed(&log).await?), false),
     };
+    if !is_indexed && !last.parts.iter().all(is_readable) {
+        return Err(Snapshot::corrupt(&*log.disk, Damage::Snapshot).into());
+    }
     index::remove_strays(&*log.disk, &last.generations, is_indexed).await?;
     if log.disk.list("").await?.iter().any(|name| name == RESERVE_FILE_NAME) {
         let bytes = log.disk.open(RESERVE_FILE_NAME, Access::Read).await?.size().await?;

@@ -11,7 +11,7 @@ mod rows;
 mod run;
 mod search;
 
-pub use archive::{Archive, FileId, Generation, RunId, remove_strays};
+pub use archive::{Archive, Generation, RunId, remove_strays};
 pub use entry::{Entry, Extent, Target};
 pub use queue::{Place, QueueIndex, SavedIndex};
 pub use rows::{KeyRow, OnceRow, ParkedRow, QueueRow, Row, Runs};

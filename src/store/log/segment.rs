@@ -78,7 +78,10 @@ impl Segment {
         if header.magic == MAGIC && header.format > FORMAT {
             return Err(StoreError::NewerFormat { path, found: header.format, known: FORMAT });
         }
-        if header.magic != MAGIC || checksum != crc32fast::hash(&header.encoded()) {
+        let blocks = header.segment.size.is_multiple_of(BLOCK_BYTES as u64)
+            && header.segment.size > BLOCK_BYTES as u64;
+        let is_sound = blocks && header.segment.base.checked_add(header.segment.size).is_some();
+        if header.magic != MAGIC || checksum != crc32fast::hash(&header.encoded()) || !is_sound {
             return Err(corrupt(0, Damage::SegmentHeader));
         }
         if header.segment.base != base {

@@ -29,7 +29,7 @@ impl Snapshot {
         let Some(bytes) = log.disk.read_whole(FOLDER, FILE_NAME).await? else {
             return Err(StoreError::MissingSegment { path });
         };
-        let corrupt = |damage| StoreError::Corrupt { path: path.clone(), byte: 0, damage };
+        let corrupt = |damage| Self::corrupt(&*log.disk, damage);
         let ((magic, format), (checksum, content)): ((u64, u32), (u32, Bytes)) =
             Reader::sharing(&bytes).read().map_err(|_| corrupt(Damage::Snapshot))?;
         if magic == MAGIC && format > FORMAT {
@@ -43,6 +43,10 @@ impl Snapshot {
             }
             _ => Err(corrupt(Damage::Misplaced)),
         }
+    }
+
+    pub fn corrupt(disk: &dyn Disk, damage: Damage) -> StoreError {
+        StoreError::Corrupt { path: disk.path(&format!("{FOLDER}/{FILE_NAME}")), byte: 0, damage }
     }
 
     /// Replaces the published snapshot. The log must be durable up to its tip.

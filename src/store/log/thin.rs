@@ -130,6 +130,9 @@ impl ThinFile {
             let is_whole =
                 crc32fast::hash(&bytes[..bytes.len() - input.rest().len()]) == self.chunks[number].checksum;
             let stretch = |(position, size): Stretch| {
+                position
+                    .checked_add(size.into())
+                    .filter(|end| position >= self.file.base && *end <= self.file.end)?;
                 let byte = range.start + (bytes.len() - input.rest().len()) as u64;
                 Some((Records { position, bytes: bytes.slice_ref(input.take(size as usize).ok()?) }, byte))
             };

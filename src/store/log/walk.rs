@@ -21,7 +21,7 @@ enum Source {
 }
 
 impl<'a> Walk<'a> {
-    /// Over those of `positions` that are in `file`. In a whole segment they start and end with a frame.
+    /// Over those of `positions` that are in `file`. They start and end between records, and in a whole segment between frames.
     pub async fn open(disk: &'a dyn Disk, log: LogId, file: LogFile, positions: Range<u64>) -> Result<Self> {
         let source = match file.whole() {
             Some(segment) => {
@@ -60,12 +60,12 @@ impl<'a> Walk<'a> {
                 if records.position >= positions.end {
                     return Ok(None);
                 }
-                // Records of two generations never touch: a frame's header lies between them.
-                if records.position >= positions.start {
-                    records
-                        .check(|_| ())
-                        .map_err(|(at, damage)| file.corrupt(disk, byte + at as u64, damage))?;
-                    return Ok(Some((records.position, records)));
+                records.check(|_| ()).map_err(|(at, damage)| file.corrupt(disk, byte + at as u64, damage))?;
+                let [start, end] = [positions.start, positions.end].map(|position| {
+                    position.saturating_sub(records.position).min(records.bytes.len() as u64) as usize
+                });
+                if start < end {
+                    return Ok(Some((records.position + start as u64, records.slice(start..end))));
                 }
             },
         }
