@@ -13,6 +13,8 @@ use std::{sync::mpsc, thread};
 /// How long anything may take before it counts as never. Generous, since the machine may be busy.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
+pub const SHARDS: u32 = 3;
+
 pub struct Broker {
     pub data_dir: PathBuf,
     pub shards: u32,
@@ -29,7 +31,7 @@ impl Broker {
         let candidates = (0..100).map(|_| format!("127.0.0.1:{}", fastrand::u16(20_000..30_000)));
         let addr = { candidates }.find(|addr| TcpListener::bind(addr).is_ok()).context("no free port")?;
         let (data_dir, log_lines) = (scratch.join("data"), scratch.join("broker.log"));
-        Ok(Self { data_dir, shards: 3, flags: Vec::new(), binary, log_lines, addr, child: None })
+        Ok(Self { data_dir, shards: SHARDS, flags: Vec::new(), binary, log_lines, addr, child: None })
     }
 
     pub fn set(&mut self, flag: &str, value: impl ToString) -> &mut Self {

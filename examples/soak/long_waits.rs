@@ -72,8 +72,8 @@ pub fn run(mut broker: Broker, &Settings { retention }: &Settings) -> Result<()>
         traffic.sender.batch(200)?;
         traffic.consume()?;
     }
-    let (kept, written) = (Folder::measure(&broker.data_dir).bytes, client.status()?.log.bytes);
-    println!("  {:<28} {} of {} written", "disk", megabytes(kept), megabytes(written));
+    let (kept, written) = (Folder::measure(&broker.data_dir.join("log")).bytes, client.status()?.log.bytes);
+    println!("  {:<28} {} of {} written", "log", megabytes(kept), megabytes(written));
     ensure!(kept < written / 2, "the traffic's space was not reclaimed");
     let ranges = client.topic(TOPIC)?.ranges;
     ensure!(

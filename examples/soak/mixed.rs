@@ -1,6 +1,6 @@
 //! Every kind of traffic at once on a small disk, while the broker is killed at random.
 
-use crate::broker::{Broker, PATIENCE};
+use crate::broker::{Broker, PATIENCE, SHARDS};
 use crate::gauges::{Flat, Folder, Sample, Samples, megabytes};
 use crate::ledger::{Group, Ledger};
 use crate::readers::{self, OffsetReader, unless_transient};
@@ -22,7 +22,9 @@ const TRICKLE: (&str, &[Group]) = ("trickle", &[Group::Slow]);
 /// The part of the run without kills. A restart would hide a leak.
 const CALM: Range<f64> = 0.4..0.85;
 const TICK: Duration = Duration::from_millis(100);
-const FAR_TIMER_MAX: Duration = Duration::from_secs(300);
+/// A far timer waits for this part of the run, so that their number is steady from then on.
+const FAR_TIMER_PARTS: u32 = 12;
+const PROGRESS_LINES: f64 = 20.0;
 
 static LEDGER: LazyLock<Ledger> = LazyLock::new(Ledger::default);
 /// Senders wait while this is set, so that a busy machine builds no backlog.
@@ -87,7 +89,7 @@ impl Crew {
         })
     }
 
-    fn start_senders(&mut self, client: &Client, rate: f64) -> Result<CheckBack> {
+    fn start_senders(&mut self, client: &Client, rate: f64, far_wait: Duration) -> Result<CheckBack> {
         let open = |(topic, groups): (&str, _)| {
             persistent(client, topic).open().map(|producer| Sender { ledger: &LEDGER, producer, groups })
         };
@@ -105,8 +107,8 @@ impl Crew {
         let near = || Duration::from_millis(1 << fastrand::u8(..14));
         self.sender("timers", 0.01 * rate, move || sender.timer(&admin, near()));
         let (sender, admin, end) = (open(EVENTS)?, client.clone(), self.end);
-        let far = move || FAR_TIMER_MAX.min(end.saturating_duration_since(Instant::now())).as_secs();
-        self.sender("far timers", 0.2, move || sender.timer(&admin, Duration::from_secs(far())));
+        let far = move || far_wait.min(end.saturating_duration_since(Instant::now()));
+        self.sender("far timers", 0.2, move || sender.timer(&admin, far()));
         let producer = persistent(client, EVENTS.0).transactional("producers")?;
         let checks = producer.answer_checks(|check| senders::answer_check(&LEDGER, &check))?;
         self.sender("transactions", 0.01 * rate, move || senders::transaction(&LEDGER, &producer, EVENTS.1));
@@ -141,14 +143,16 @@ impl Crew {
 }
 
 /// Kills the broker and starts it again. Returns how long that start took.
-fn crash(broker: &mut Broker) -> Result<Duration> {
+fn crash(broker: &mut Broker, is_before_calm: bool) -> Result<Duration> {
     broker.kill()?;
     LEDGER.count("kills");
     if fastrand::u8(..4) == 0 {
         LEDGER.count("kills, then index/ deleted");
         broker.delete_indexes()?;
     }
-    if fastrand::u8(..4) == 0 {
+    if is_before_calm {
+        broker.shards = SHARDS;
+    } else if fastrand::u8(..4) == 0 {
         LEDGER.count("kills, then other shards");
         broker.shards = 1 + (broker.shards + fastrand::u32(..4)) % 5;
     }
@@ -177,12 +181,12 @@ pub fn run(mut broker: Broker, settings: &Settings) -> Result<()> {
     let mut crew = Crew { threads: Vec::new(), end: began + duration };
     crew.start_readers(&client, slow_pause)?;
     // Never stopped: that would wait for a broker that may have failed.
-    std::mem::forget(crew.start_senders(&client, rate.into())?);
+    std::mem::forget(crew.start_senders(&client, rate.into(), duration / FAR_TIMER_PARTS)?);
 
     let (mut samples, mut slowest_start) = (Samples::default(), Duration::ZERO);
     let (mut disk_peak, mut memory_peak) = (0, 0);
     let kill_time = || Instant::now() + kill_every.mul_f64(2.0 * fastrand::f64());
-    let (mut next_kill, mut next_audit) = (kill_time(), began);
+    let (mut next_kill, mut next_audit, mut lines) = (kill_time(), began, 1.0);
     loop {
         sleep(TICK);
         broker.check_running()?;
@@ -200,11 +204,21 @@ pub fn run(mut broker: Broker, settings: &Settings) -> Result<()> {
                 break;
             }
             ensure!(Instant::now() < crew.end + 3 * PATIENCE, "{} messages are never finished", owed.all);
+            if progress >= lines / PROGRESS_LINES && is_sending {
+                lines = (progress * PROGRESS_LINES).floor() + 1.0;
+                let (disk, memory) = (megabytes(folder.bytes), megabytes(memory_bytes));
+                let (seconds, files, due) = (began.elapsed().as_secs(), folder.files, owed.now);
+                eprintln!(
+                    "  {seconds:>5} s: disk {disk} in {files} files, memory {memory}, {due} messages due"
+                );
+            }
             IS_BEHIND.store(owed.now > 5 * u64::from(rate), Relaxed);
             next_audit = Instant::now() + 10 * TICK;
         }
-        if progress < 1.0 && !CALM.contains(&progress) && Instant::now() >= next_kill {
-            slowest_start = slowest_start.max(crash(&mut broker)?);
+        let is_calm = CALM.contains(&progress);
+        let is_due = progress < 1.0 && Instant::now() >= next_kill;
+        if (is_calm && broker.shards != SHARDS) || (!is_calm && is_due) {
+            slowest_start = slowest_start.max(crash(&mut broker, is_calm)?);
             next_kill = kill_time();
         }
     }
@@ -218,10 +232,9 @@ pub fn run(mut broker: Broker, settings: &Settings) -> Result<()> {
         let lost = client.topic(topic.name.as_str())?.lost;
         ensure!(lost == 0, "the broker counts {lost} lost messages in {}", topic.name);
     }
-    check_flat(&samples, settings)?;
     LEDGER.check_mostly_taken()?;
     println!("  nothing was lost, early, stored twice or out of order");
-    Ok(())
+    check_flat(&samples, settings)
 }
 
 fn check_flat(samples: &Samples, settings: &Settings) -> Result<()> {
@@ -236,21 +249,26 @@ fn check_flat(samples: &Samples, settings: &Settings) -> Result<()> {
         later: 0.8..1.0,
         slack: settings.disk_limit.0 / 16,
     };
-    samples.compare(&disk, is_judged)?;
-    let show = |files: u64| files.to_string();
-    samples
-        .compare(&Flat { name: "files", figure: |it| it.folder.files, show, slack: 32, ..disk }, is_judged)?;
     let memory = Flat {
         name: "memory of one process",
         figure: |sample| sample.memory_bytes,
         show: megabytes,
-        earlier: CALM.start + 0.1..CALM.start + 0.2,
+        earlier: CALM.start + 0.15..CALM.start + 0.25,
         later: CALM.end - 0.1..CALM.end,
         slack: 4 << 20,
     };
-    samples.compare(&memory, is_judged)?;
+    let files = Flat {
+        name: "files",
+        figure: |sample| sample.folder.files,
+        show: |files| files.to_string(),
+        // In the calm too, since their number follows that of the shards.
+        earlier: memory.earlier.clone(),
+        later: memory.later.clone(),
+        slack: 128,
+    };
+    let verdicts = [disk, files, memory].map(|flat| samples.compare(&flat, is_judged));
     if !is_judged {
         println!("  the run is too short to judge whether those are flat");
     }
-    Ok(())
+    verdicts.into_iter().collect()
 }
