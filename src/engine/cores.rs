@@ -108,10 +108,7 @@ where
     let for_writer = common.clone();
     let mut cores = vec![Core::new(Role::Writer, async move || writer::run(for_writer, writer_links).await)];
     let for_keeper = common.clone();
-    cores.push(Core::new(Role::Keeper, async move || {
-        keeper::run(for_keeper, keeper_links).await;
-        Ok(())
-    }));
+    cores.push(Core::new(Role::Keeper, async move || Ok(keeper::run(for_keeper, keeper_links).await?)));
     for (number, (links, protocol)) in shard_links.into_iter().zip(protocols).enumerate() {
         let (common, stop) = (common.clone(), stopper.listen());
         let work = async move || Ok(shard::run(number, common, links, stop, protocol).await?);

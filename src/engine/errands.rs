@@ -25,7 +25,16 @@ pub struct Errand {
 impl Errand {
     pub fn start(self, log: &Rc<LogFiles>) {
         let (Self { spots, answer }, log) = (self, log.clone());
-        runtime::spawn_local(async move { _ = answer.send(log.load_checked(&spots).await) }).detach();
+        let load = async move {
+            let mut loaded = log.load(&spots).await;
+            for span in loaded.iter_mut().flatten() {
+                // Whatever else wants this CPU, such as a consumer on the same host, is in more of a hurry.
+                std::thread::yield_now();
+                span.check(&spots);
+            }
+            _ = answer.send(loaded);
+        };
+        runtime::spawn_local(load).detach();
     }
 }
 
@@ -34,8 +43,8 @@ impl Shard {
         self.now().steady.0 >= self.common.busy_at.load(Relaxed) + IDLE_MS_MIN
     }
 
-    /// As [`LogFiles::load_checked`], on the writer's core if that has time to spare.
-    pub(super) async fn load_checked(&self, spots: &[Spot]) -> Result<Vec<Span>> {
+    /// As [`LogFiles::load`]. If the writer has time to spare, it does that, and checks the records too.
+    pub(super) async fn load_ahead(&self, spots: &[Spot]) -> Result<Vec<Span>> {
         let take = |count| (count < ERRANDS_MAX).then_some(count + 1);
         if let Some(count) = &self.common.errands
             && self.is_writer_idle()
@@ -47,6 +56,6 @@ impl Shard {
             count.fetch_sub(1, Relaxed);
             return loaded.unwrap_or(Ok(Vec::new()));
         }
-        self.log.files.load_checked(spots).await
+        self.log.files.load(spots).await
     }
 }

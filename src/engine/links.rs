@@ -74,7 +74,8 @@ pub enum FromKeeper {
     /// Much has expired since the last.
     WantsCheckpoint,
     Thinned(Arc<Thinned>),
-    Failed(StoreError),
+    /// It ends with the cause, once the writer has.
+    Failed,
 }
 
 /// Files have been replaced. These generations have new runs, and those have nothing left. Both are sorted.

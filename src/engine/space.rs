@@ -110,7 +110,7 @@ impl Common {
         if self.space.reserve_bytes.swap(0, Relaxed) > 0 {
             tracing::warn!("the volume is full; giving up the reserve, so that consumers can go on");
             // The keeper may be making it again.
-            _ = self.disk.remove(RESERVE_FILE_NAME).await;
+            self.disk.remove_if_there(RESERVE_FILE_NAME).await?;
         }
         self.measure().await
     }

@@ -42,8 +42,8 @@ struct Keeper {
 }
 
 /// Runs from when the log has been recovered until the writer ends.
-pub async fn run(common: Arc<Common>, KeeperLinks { mut from_writer, to_writer }: KeeperLinks) {
-    let Some(first) = from_writer.next().await else { return };
+pub async fn run(common: Arc<Common>, KeeperLinks { mut from_writer, to_writer }: KeeperLinks) -> Result<()> {
+    let Some(first) = from_writer.next().await else { return Ok(()) };
     let (published, held_bytes, has_ended, news) = Default::default();
     let keeper = Keeper { common, to_writer, published, held_bytes, has_ended, news };
     keeper.receive(first);
@@ -54,12 +54,12 @@ pub async fn run(common: Arc<Common>, KeeperLinks { mut from_writer, to_writer }
         keeper.has_ended.set(true);
         keeper.news.notify();
     };
-    let report =
-        |result: Result<()>| _ = result.map_err(|cause| keeper.tell_writer(FromKeeper::Failed(cause)));
+    let report = |result: Result<()>| result.inspect_err(|_| keeper.tell_writer(FromKeeper::Failed));
     // Neither is cut short, so that no change to the directory outlives the broker.
     let work =
         future::zip(async { report(keeper.gauge().await) }, async { report(Reclaimer::run(&keeper).await) });
-    future::zip(listen, work).await;
+    let ((), (gauged, reclaimed)) = future::zip(listen, work).await;
+    gauged.and(reclaimed)
 }
 
 impl Keeper {
@@ -129,8 +129,8 @@ impl Keeper {
             Ok(()) => common.space.reserve_bytes.store(bytes, Relaxed),
             Err(cause) => {
                 common.space.reserve_bytes.store(0, Relaxed);
-                _ = common.disk.remove(RESERVE_FILE_NAME).await;
                 cause.unless_no_space()?;
+                common.disk.remove_if_there(RESERVE_FILE_NAME).await?;
             }
         }
         common.measure().await

@@ -113,7 +113,7 @@ impl<'a> Reclaimer<'a> {
                     common.space.reclaimed.fetch_add(before.saturating_sub(file.bytes), Relaxed);
                     common.measure().await?;
                 }
-                Err(_) if self.keeper.has_ended.get() => {}
+                Err(StoreError::Expired { .. }) if self.keeper.has_ended.get() => {}
                 Err(cause @ (StoreError::Corrupt { .. } | StoreError::Expired { .. })) => {
                     tracing::error!("a file is kept whole for now: {cause}");
                     let is_named = |file: &&LogFile| matches!(&cause, StoreError::Corrupt { path, .. } if *path == common.disk.path(&file.name()));

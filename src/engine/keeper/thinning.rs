@@ -51,7 +51,7 @@ impl Reclaimer<'_> {
             common.disk.remove(&old.name()).await?;
         }
         common.disk.sync_folder(FOLDER).await?;
-        self.remove_runs(emptied.iter().flat_map(Generation::file_names)).await;
+        self.remove_runs(emptied.iter().flat_map(Generation::file_names)).await?;
         Ok(file)
     }
 
@@ -65,16 +65,17 @@ impl Reclaimer<'_> {
             }
             self.archive.forget_unwritten();
         }
-        self.remove_runs(generation.file_names().filter(|name| !kept.contains(name))).await;
+        self.remove_runs(generation.file_names().filter(|name| !kept.contains(name))).await?;
         self.archive.note_thinned(&[generation.number], &[]);
         Ok(())
     }
 
-    async fn remove_runs(&self, names: impl Iterator<Item = String>) {
+    async fn remove_runs(&self, names: impl Iterator<Item = String>) -> Result<()> {
         for name in names {
             // Most kinds of run are absent from most generations.
-            _ = self.keeper.common.disk.remove(&format!("{}/{name}", index::FOLDER)).await;
+            self.keeper.common.disk.remove_if_there(&format!("{}/{name}", index::FOLDER)).await?;
         }
+        Ok(())
     }
 
     /// Copies what is live of a generation. Returns each part's runs of that, unless there is nothing.

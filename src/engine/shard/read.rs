@@ -42,8 +42,7 @@ impl Shard {
             let mut ahead = shard.locate(queue, Target::Offset(from), extent).await.ok()?;
             ahead.truncate(STEP_ENTRIES_MAX);
             let spots = Vec::from_iter(read.spots(&ahead));
-            let end =
-                shard.log.read_ahead(&spots, async |spots| shard.load_checked(spots).await).await.ok()?;
+            let end = shard.log.read_ahead(&spots, async |spots| shard.load_ahead(spots).await).await.ok()?;
             ahead.retain(|entry| entry.position < end);
             shard.behind.borrow_mut().extend(queue, offset - 1, &ahead);
             Some(())

@@ -4,6 +4,7 @@ use super::checkpoints::UNPUBLISHED_MAX;
 use super::scan::Scan;
 use super::{Checkpoints, Result, Shards, roll};
 use crate::broker::{Audience, FRAME_BYTES_MAX, Pace, Pacer, SETTINGS_SHARD, Waiting};
+use crate::engine::ServerError;
 use crate::engine::cores::Common;
 use crate::engine::links::{FromKeeper, Submitted, ToShard, ToWriter};
 use crate::model::{FlushMode, LogCounters};
@@ -180,7 +181,7 @@ impl Commits<'_> {
                 self.checkpoints.forget(&news.emptied);
                 self.shards.tell_all(|| ToShard::Thinned(news.clone()));
             }
-            FromKeeper::Failed(cause) => return Err(cause.into()),
+            FromKeeper::Failed => return Err(ServerError::CoreLost),
         }
         Ok(())
     }

@@ -15,10 +15,10 @@ pub use draft::Draft;
 pub use lent::free_returned;
 pub use simulated::SimulatedDisk;
 
-use super::Result;
+use super::{Result, StoreError};
 use async_trait::async_trait;
 use bytes::Bytes;
-use std::{path::PathBuf, rc::Rc};
+use std::{io::ErrorKind, path::PathBuf, rc::Rc};
 
 /// Ends the name of a file that is not yet complete. Such files are removed at start.
 pub const PARTIAL_SUFFIX: &str = ".partial";
@@ -75,6 +75,13 @@ pub trait File {
 }
 
 impl dyn Disk + '_ {
+    pub async fn remove_if_there(&self, name: &str) -> Result<()> {
+        match self.remove(name).await {
+            Err(StoreError::Io { cause, .. }) if cause.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        }
+    }
+
     /// All of a file, if it exists.
     pub async fn read_whole(&self, folder: &str, name: &str) -> Result<Option<Bytes>> {
         if !self.list(folder).await?.iter().any(|found| found == name) {

@@ -79,13 +79,6 @@ impl LogFiles {
         }
     }
 
-    /// As [`Self::load`], and checks the records, for another core to keep.
-    pub async fn load_checked(&self, spots: &[Spot]) -> Result<Vec<Span>> {
-        let mut spans = self.load(spots).await?;
-        spans.iter_mut().for_each(|span| span.check(spots));
-        Ok(spans)
-    }
-
     /// The error for the record at `position`, which has `damage` or else was not there.
     pub async fn fault(&self, position: u64, damage: Option<Damage>) -> StoreError {
         match (self.open(position).await, damage) {

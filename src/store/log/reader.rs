@@ -88,7 +88,7 @@ impl LogReader {
     }
 
     /// Brings the first of `spots` into memory, and returns the position before which it has them all. `load` is
-    /// [`LogFiles::load_checked`], on any core.
+    /// [`LogFiles::load`], on any core.
     pub async fn read_ahead(
         &self,
         spots: &[Spot],

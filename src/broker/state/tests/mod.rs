@@ -1,5 +1,6 @@
 //! The state machines of three shards and the writer's schedule, on a fake clock and a log in memory.
 
+mod expiring;
 mod leasing;
 mod ordered;
 mod pulling;
