@@ -87,6 +87,10 @@ impl ThinFile {
         if header.positions != positions {
             return Err(corrupt(0, Damage::Misplaced));
         }
+        let is_aligned = |byte: u64| byte.is_multiple_of(BLOCK_BYTES as u64);
+        if !is_aligned(directory.start) {
+            return Err(corrupt(0, Damage::Directory));
+        }
         if bytes < directory.end {
             return Err(corrupt(bytes, Damage::Shortened));
         }
@@ -95,7 +99,11 @@ impl ThinFile {
             if length == 0 { Bytes::new() } else { handle.read(directory.start, round_up(length)).await? };
         let list = list.get(..length).filter(|list| crc32fast::hash(list) == header.directory_checksum);
         let is_ordered = |chunks: &Vec<Chunk>| {
-            chunks.iter().map(|chunk| chunk.byte).chain([directory.start]).is_sorted_by(|a, b| a < b)
+            chunks
+                .iter()
+                .map(|chunk| chunk.byte)
+                .chain([directory.start])
+                .is_sorted_by(|a, b| is_aligned(*a) && a < b)
         };
         let chunks = list.and_then(|list| match list {
             [] => Some(Vec::new()),
