@@ -88,7 +88,7 @@ impl Config {
             retention: Duration::from_secs(72 * 3600),
             retention_bytes: None,
             disk_limit: None,
-            memory_bytes: 1 << 30,
+            memory_bytes: super::memory::default_bytes(MEMORY_BYTES_MIN),
             sync_delay: Duration::ZERO,
             pinned: true,
             delay_levels: DELAY_LEVEL_SECONDS.map(Duration::from_secs).into(),

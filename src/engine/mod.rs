@@ -13,6 +13,7 @@ mod host;
 mod keeper;
 mod links;
 mod local;
+mod memory;
 mod operations;
 mod remoting_config;
 mod shard;

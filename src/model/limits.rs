@@ -10,6 +10,12 @@ pub const NAME_BYTES_MAX: usize = 255;
 pub const BODY_BYTES_MAX: usize = 4 << 20;
 /// The most that one message's tag, keys and properties take when encoded.
 pub const ATTRIBUTE_BYTES_MAX: usize = 64_000;
+/// The most that a message's properties take in a send over Remoting.
+pub const REMOTING_PROPERTY_BYTES_MAX: usize = 32_000;
+/// The most messages in a batch over Remoting. Each one's id is in the reply's header, which must fit a frame.
+pub const REMOTING_BATCH_MESSAGES_MAX: usize = 200_000;
+/// The longest id of a RocketMQ client. Real ones are an address and a few names.
+pub const CLIENT_ID_BYTES_MAX: usize = 1024;
 /// The largest encoded batch in one send.
 pub const BATCH_BYTES_MAX: usize = 8 << 20;
 /// The largest request frame.
@@ -22,6 +28,10 @@ pub const FETCH_BYTES_MAX: u32 = 4 << 20;
 pub const FETCH_WAIT_MS_MAX: u32 = 60_000;
 /// The most fetches that one connection may have unanswered.
 pub const CONNECTION_FETCHES_MAX: usize = 65_536;
+/// What a connection takes of its own. Connections get a quarter of the broker's memory.
+pub const CONNECTION_BYTES: usize = 8 << 10;
+/// The most that one Remoting connection's sends take while they wait for the disk.
+pub const CONNECTION_HELD_BYTES_MAX: usize = 16 << 20;
 /// The most sends that one producer stream may have unanswered.
 pub const STREAM_SENDS_MAX: usize = 4096;
 /// The most queues in one topic.

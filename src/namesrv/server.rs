@@ -34,19 +34,21 @@ pub struct NameServer {
 impl NameServer {
     /// Serves the connections that come to `listener`.
     pub fn start(listener: TcpListener) -> io::Result<Self> {
-        Self::start_seated(listener, || Some(()))
+        Self::start_within(listener, LARGE_FRAMES_BYTES_MAX, || Some(()))
     }
 
-    /// As [`Self::start`], but each connection keeps what `seat` gives it, and is closed if that is nothing.
-    pub fn start_seated<S>(
+    /// As [`Self::start`], but large frames share about `frames_bytes`, and each connection keeps what `seat` gives
+    /// it, and is closed if that is nothing.
+    pub fn start_within<S>(
         listener: TcpListener,
+        frames_bytes: usize,
         seat: impl Fn() -> Option<S> + Send + 'static,
     ) -> io::Result<Self> {
         // The standard backlog of 128 overflows when every client comes back after a restart.
         socket2::SockRef::from(&listener).listen(BACKLOG)?;
         let (addr, listener) = (listener.local_addr()?, Async::new(listener)?);
         let (state, (stop, stopped)) = (Arc::<State>::default(), oneshot::channel());
-        let service = Service { state: state.clone(), large_frames_bytes: Cell::new(0) };
+        let service = Service::new(state.clone(), frames_bytes);
         let thread = thread::Builder::new().name("namesrv".into()).spawn(move || {
             let stopped = async { _ = stopped.await };
             async_io::block_on(stopped.or(service.expire()).or(service.accept(listener, seat)));
@@ -72,6 +74,7 @@ impl Drop for NameServer {
 struct Service {
     state: Arc<State>,
     large_frames_bytes: Cell<usize>,
+    large_frames_bytes_max: usize,
 }
 
 /// Memory for one frame, given back when this is dropped.
@@ -84,6 +87,11 @@ impl Drop for Room<'_> {
 }
 
 impl Service {
+    fn new(state: Arc<State>, frames_bytes: usize) -> Self {
+        let large_frames_bytes_max = frames_bytes.clamp(FRAME_BYTES_MAX, LARGE_FRAMES_BYTES_MAX);
+        Self { state, large_frames_bytes: Cell::new(0), large_frames_bytes_max }
+    }
+
     async fn expire(&self) {
         loop {
             Timer::after(EXPIRY_INTERVAL).await;
@@ -100,12 +108,10 @@ impl Service {
             lock(&self.state.table).disconnect(source);
         };
         let paced = listener.incoming().then(async |accepted| {
-            let accepted =
-                accepted.and_then(|stream| Ok((stream, seat().ok_or(io::ErrorKind::QuotaExceeded)?)));
             if accepted.is_err() {
                 Timer::after(ACCEPT_PAUSE).await;
             }
-            accepted
+            accepted.and_then(|stream| Ok((stream, seat().ok_or(io::ErrorKind::QuotaExceeded)?)))
         });
         paced.zip(stream::iter(0..)).for_each_concurrent(CONNECTIONS_MAX, serve).await;
     }
@@ -139,7 +145,7 @@ impl Service {
         let total = self.large_frames_bytes.get() + bytes;
         let limits = [
             ("bytes in a frame", size, FRAME_BYTES_MAX),
-            ("bytes of large frames under way", total, LARGE_FRAMES_BYTES_MAX),
+            ("bytes of large frames under way", total, self.large_frames_bytes_max),
         ];
         if let Some((what, found, limit)) = limits.into_iter().find(|(_, found, limit)| found > limit) {
             return Err(io::Error::other(Error::over_limit(what, found, limit)));
@@ -155,7 +161,7 @@ mod tests {
 
     #[test]
     fn large_frames_share_a_budget_that_small_ones_do_not_need() {
-        let service = Service { state: Arc::default(), large_frames_bytes: Cell::new(0) };
+        let service = Service::new(Arc::default(), usize::MAX);
         assert!(service.admit(FRAME_BYTES_MAX + 1).is_err());
         let mut held: Vec<_> = (0..100).map_while(|_| service.admit(FRAME_BYTES_MAX).ok()).collect();
         assert_eq!(held.len() * FRAME_BYTES_MAX, LARGE_FRAMES_BYTES_MAX);

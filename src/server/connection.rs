@@ -1,9 +1,10 @@
 //! One connection, from its first byte to its close, whichever protocol it speaks.
 
-use super::inbound::{Arena, Ended, Inbound};
-use super::replies::Replies;
+use super::budget::Commons;
+use super::gate::Gate;
+use super::inbound::{Ended, Inbound};
 use super::{native, remoting};
-use crate::engine::{Shard, timeout};
+use crate::engine::timeout;
 use crate::model::{Error, Result};
 use crate::wire::{self, GREETING_BYTES};
 use bytes::Bytes;
@@ -16,6 +17,8 @@ use std::{convert::Infallible, io, net::Shutdown, rc::Rc, time::Duration};
 /// How long a stopping broker waits for a connection to take its replies.
 const DRAIN_MAX: Duration = Duration::from_secs(10);
 const LINGER_MAX: Duration = Duration::from_millis(250);
+/// How long a connection that is refused has to say which protocol it speaks.
+const REFUSAL_MAX: Duration = Duration::from_secs(1);
 const EARLY_WRITE_BYTES: usize = 128 << 10;
 
 /// One connection's requests.
@@ -43,15 +46,17 @@ impl<P: Protocol> Drop for Open<P> {
 }
 
 /// Every port takes the native protocol, so that any address in a route will do. With `office`, it takes Remoting.
+/// With a `refusal`, that is all that the other side is told.
 pub async fn serve(
-    shard: Rc<Shard>,
+    commons: Rc<Commons>,
     socket: PollableFd<Socket>,
-    arena: Rc<Arena>,
     office: Option<Rc<remoting::Office>>,
+    refusal: Option<Error>,
 ) {
-    let replies = Replies::new(&shard);
+    let (shard, gate, is_refused) = (&commons.shard, Gate::new(&commons), refusal.is_some());
+    let replies = &gate.replies;
     let read = async {
-        let mut inbound = Inbound::new(&shard, &socket, &arena);
+        let mut inbound = Inbound::new(&commons, &socket);
         // As the start of a Remoting frame's length, the greeting's first byte would be far too large.
         let is_native = |bytes: &[u8]| office.is_none() || bytes[0] == wire::greeting()[0];
         let measure = |bytes: &[u8]| match bytes {
@@ -60,59 +65,65 @@ pub async fn serve(
             _ => remoting::Session::frame_len(bytes),
         };
         let peer = socket.get_ref().peer_addr().ok().and_then(|peer| peer.as_socket());
-        match (inbound.next(measure).await, office.as_ref().zip(peer)) {
-            (Ok(first), _) if is_native(&first) => match native::Session::greet(&shard, &replies, &first) {
-                Some(session) => converse(session, None, inbound, &replies).await,
-                None => replies.settled().await,
+        let Ok(first) = inbound.next(measure).await else { return };
+        match (office.as_ref().zip(peer), refusal) {
+            (_, refusal) if is_native(&first) => match (native::Session::greet(&gate, first), refusal) {
+                (Some(session), None) => converse(session, None, inbound, &gate).await,
+                (Some(session), Some(refusal)) => session.explain(refusal),
+                (None, _) => {}
             },
-            (Ok(first), Some((office, peer))) => {
-                converse(remoting::Session::new(office, &replies, peer), Some(first), inbound, &replies)
-                    .await;
+            (Some((office, peer)), None) => {
+                converse(remoting::Session::new(office, &gate, peer), Some(first), inbound, &gate).await;
             }
-            _ => {}
+            (Some((office, peer)), Some(refusal)) => {
+                remoting::Session::new(office, &gate, peer).turn_away(&first, refusal);
+            }
+            (None, _) => {}
         }
+        replies.settled().await;
     };
     let stop = async {
+        if is_refused {
+            return glommio::timer::sleep(REFUSAL_MAX).await;
+        }
         shard.stopping().await;
         timeout(DRAIN_MAX, replies.drained().or(shard.halted())).await;
     };
-    read.or(stop).or(async { _ = replies.write_to(&shard, &socket).await }).await;
+    read.or(stop).or(async { _ = replies.write_to(&socket).await }).await;
     replies.close();
     timeout(LINGER_MAX, linger(&socket)).await;
 }
 
-async fn converse<P: Protocol>(
-    session: Rc<P>,
-    first: Option<Bytes>,
-    inbound: Inbound<'_>,
-    replies: &Replies,
-) {
+async fn converse<P: Protocol>(session: Rc<P>, first: Option<Bytes>, inbound: Inbound<'_>, gate: &Gate) {
     let open = Open(session);
-    let Err(ended) = read_requests(&open.0, first, inbound, replies).await;
+    let Err(ended) = read_requests(&open.0, first, inbound, gate).await;
     if let Ended::Refused(error) = ended {
         tracing::debug!("closing a connection: {error}");
         open.0.explain(error);
     }
-    replies.settled().await;
+    gate.replies.settled().await;
 }
 
 async fn read_requests<P: Protocol>(
     session: &Rc<P>,
     mut first: Option<Bytes>,
     mut inbound: Inbound<'_>,
-    replies: &Replies,
+    gate: &Gate,
 ) -> Result<Infallible, Ended> {
     loop {
-        replies.backlog.ready().await;
         let frame = match first.take().or_else(|| inbound.buffered(P::frame_len)) {
             Some(frame) => frame,
             None => inbound.next(P::frame_len).await?,
         };
-        if let Some(rest) = session.handle(&frame).map_err(Ended::Refused)? {
-            rest.await;
+        if !gate.is_open(frame.len()) {
+            inbound.during(Box::pin(gate.opened(frame.len()))).await;
         }
+        if let Some(rest) = session.handle(&frame).map_err(Ended::Refused)? {
+            inbound.during(rest).await;
+        }
+        drop(frame);
         // The client can work on these while the next are made, and they go out before they leave the cache.
-        if replies.unsent_bytes() >= EARLY_WRITE_BYTES {
+        if gate.replies.unsent_bytes() >= EARLY_WRITE_BYTES {
             futures_lite::future::yield_now().await;
         }
     }
@@ -121,9 +132,9 @@ async fn read_requests<P: Protocol>(
 /// Closing with input unread resets the connection, which can destroy replies that the client has yet to read.
 async fn linger(socket: &PollableFd<Socket>) -> io::Result<()> {
     socket.get_ref().shutdown(Shutdown::Write)?;
-    let mut discarded = vec![0; 64 << 10];
     loop {
         socket.readable().await?;
+        let mut discarded = [0; 64 << 10];
         if io::Read::read(&mut socket.get_ref(), &mut discarded)? == 0 {
             return Ok(());
         }

@@ -1,15 +1,15 @@
 //! Listening on one address from every shard.
 
-use super::inbound::Arena;
+use super::budget::Commons;
 use super::ports::Listeners;
 use super::remoting::{Front, Office};
+use super::seats::Seats;
 use super::{ServerError, connection};
-use crate::engine::{Credit, Shard};
+use crate::engine::Credit;
 use futures_lite::future;
 use futures_util::future::join_all;
 use glommio::io::PollableFd;
 use rustix::event::epoll;
-use rustix::process::{Resource, getrlimit};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 use std::{io, net::SocketAddr, rc::Rc, sync::Arc, time::Duration};
 
@@ -18,32 +18,8 @@ const BACKLOG: i32 = 4096;
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
 /// After a failed accept, such as for want of file descriptors, which another try would not cure.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-
-const REFUSAL_PAUSE: Duration = Duration::from_millis(10);
-/// What a core may need for its rings, segments and index runs. A file that cannot be made stops the broker.
-const CORE_DESCRIPTORS: usize = 80;
-
-/// How many connections the broker's descriptors allow. Each connection holds a clone.
-#[derive(Clone)]
-pub struct Seats(Arc<usize>);
-
-impl Seats {
-    pub fn new(shards: usize) -> Self {
-        let limit = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-        Self(Arc::new(limit.saturating_sub(CORE_DESCRIPTORS * (shards + 1)).max(limit / 4)))
-    }
-
-    /// A seat for one more connection, unless that would take what the log needs.
-    pub fn take(&self) -> Option<Self> {
-        let is_free = Arc::strong_count(&self.0) <= *self.0;
-        if !is_free {
-            tracing::warn!(
-                "refused a connection: the limit on open files is near; raise it with `ulimit -n`"
-            );
-        }
-        is_free.then(|| self.clone())
-    }
-}
+/// So many refused connections at a time are told why, on each shard. Any more are just closed.
+const REFUSALS_MAX: usize = 16;
 
 /// One listening socket for each shard, and their address. The kernel spreads connections over them.
 pub fn bind(
@@ -81,8 +57,8 @@ pub fn refusal(setting: &'static str, addr: SocketAddr, cause: io::Error) -> Ser
 }
 
 /// Serves connections until the shard stops, and returns when all are closed.
-pub async fn serve(shard: Rc<Shard>, listeners: Listeners, front: Option<Arc<Front>>, seats: Seats) {
-    let arena = Rc::new(Arena::default());
+pub async fn serve(commons: Rc<Commons>, listeners: Listeners, front: Option<Arc<Front>>, seats: Arc<Seats>) {
+    let (shard, refusals) = (&commons.shard, Credit::new(REFUSALS_MAX));
     let (office, office_work) = front.map(|front| Office::open(shard.clone(), front)).unzip();
     let _office_work = office_work.map(glommio::spawn_local);
     // Ready exactly when no connection holds a part.
@@ -90,20 +66,23 @@ pub async fn serve(shard: Rc<Shard>, listeners: Listeners, front: Option<Arc<Fro
     let accept_all = async |listener: Socket, office: Option<Rc<Office>>| {
         loop {
             match accept(&listener).await.map(|socket| (socket, seats.take())) {
-                Ok((socket, None)) => {
-                    drop(socket);
-                    glommio::timer::sleep(REFUSAL_PAUSE).await;
-                }
+                Ok((_, Err(_))) if !refusals.is_ready() => {}
                 Ok((socket, seat)) => {
-                    let open = all_closed.take(1);
-                    let connection = connection::serve(shard.clone(), socket, arena.clone(), office.clone());
-                    glommio::spawn_local(async move { (connection.await, drop((open, seat))) }).detach();
+                    let (open, refusal) = (all_closed.take(1), seat.as_ref().err().cloned());
+                    let seat = seat.map_err(|_| refusals.take(1));
+                    let (commons, office) = (commons.clone(), office.clone());
+                    connection::spawn(async move {
+                        connection::serve(commons, socket, office, refusal).await;
+                        drop((open, seat));
+                    });
                 }
                 Err(cause) => {
                     tracing::warn!("cannot accept a connection: {cause}");
                     glommio::timer::sleep(ACCEPT_PAUSE).await;
                 }
             }
+            // A storm of connections must not keep the core from those that it has.
+            glommio::yield_if_needed().await;
         }
     };
     let remoting = listeners.remoting.into_iter().map(|listener| accept_all(listener, office.clone()));

@@ -9,13 +9,17 @@
 //! # Ok::<(), ringmq::server::ServerError>(())
 //! ```
 
+mod budget;
 mod connection;
+mod gate;
 mod inbound;
 mod listener;
 mod native;
 mod ports;
+mod quota;
 mod remoting;
 mod replies;
+mod seats;
 mod stall;
 
 pub use crate::engine::{ClockOffset, Config, Listen, RemotingConfig, ServerError, Stopper};
@@ -25,8 +29,10 @@ pub use crate::store::{Damage, StoreError};
 use crate::engine::{Engine, Plan};
 use crate::namesrv::{BrokerIdentity, NameServer, Registrar};
 use crate::store::disk::{DirectDisk, DirectoryLock, Disk};
+use budget::{Budget, Commons};
 use ports::Ports;
 use remoting::{Front, Identity};
+use seats::Seats;
 use std::net::SocketAddr;
 use std::sync::{Arc, mpsc};
 
@@ -77,9 +83,14 @@ impl Server {
         let Ports { native, remoting, namesrv, listeners } = Ports::bind(&config, plan.shards())?;
         let (disk, lock) = open_disk()?;
         let unstarted = |cause| ServerError::Core { cause };
-        let (seats, (remoting_addr, identity)) = (listener::Seats::new(plan.shards()), remoting.unzip());
+        let (memory_bytes, (remoting_addr, identity)) = (config.memory_bytes as usize, remoting.unzip());
+        let (seats, budget) =
+            (Seats::new(memory_bytes, plan.shards()), Budget::new(memory_bytes, plan.shards()));
+        tracing::debug!("the budget of memory is {} MiB", memory_bytes >> 20);
         let shared = seats.clone();
-        let name_server = namesrv.map(|listener| NameServer::start_seated(listener, move || shared.take()));
+        let name_server = namesrv.map(|listener| {
+            NameServer::start_within(listener, memory_bytes / 16, move || shared.take().ok())
+        });
         let name_server = name_server.transpose().map_err(unstarted)?;
         let open_front = |identity: Identity| {
             let Identity { cluster, name, addr, .. } = identity.clone();
@@ -94,11 +105,12 @@ impl Server {
         let (announcing, announced) = mpsc::channel::<()>();
         let mut announcing = Some(announcing);
         let protocols = listeners.into_iter().map(|listeners| {
-            let (front, seats, announcing) = (front.clone(), seats.clone(), announcing.take());
+            let (front, seats, budget, announcing) =
+                (front.clone(), seats.clone(), budget.clone(), announcing.take());
             async move |shard: std::rc::Rc<_>| {
                 let announcer =
                     announcing.zip(front.clone()).map(|(_announcing, front)| front.announce_topics(&shard));
-                listener::serve(shard, listeners, front, seats).await;
+                listener::serve(Commons::new(shard, budget), listeners, front, seats).await;
                 drop(announcer);
             }
         });

@@ -1,27 +1,26 @@
 //! The native protocol: translating its requests into the broker's operations.
 
 use super::connection::{Protocol, spawn};
+use super::gate::{Gate, SendTurn};
+use super::quota::Portion;
 use super::replies::Replies;
 use crate::engine::{Membership, Read, Shard, Stored};
 use crate::model::codec::Sink;
-use crate::model::limits::{CONNECTION_FETCHES_MAX, CONNECTION_MEMBERS_MAX, REQUEST_BYTES_MAX};
+use crate::model::limits::{CONNECTION_MEMBERS_MAX, REQUEST_BYTES_MAX};
 use crate::model::{Error, ErrorCode, Joiner, MemberId, Name, Result, Subscription, Topic};
 use crate::wire::{self, Fetch, Reply, Request, TopicRef};
 use bytes::Bytes;
 use foldhash::HashMap;
-use futures_lite::future::BoxedLocal;
+use futures_lite::future::{BoxedLocal, FutureExt};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-
-/// What a request holds while it runs, besides its own bytes: most, and those that consumers send in floods.
-const REQUEST_OVERHEAD_BYTES: usize = 64 << 10;
-const FREQUENT_OVERHEAD_BYTES: usize = 1 << 10;
 
 /// One connection's requests.
 pub struct Session {
     shard: Rc<Shard>,
+    gate: Rc<Gate>,
     replies: Rc<Replies>,
-    members: RefCell<HashMap<MemberId, Rc<Membership>>>,
+    members: RefCell<HashMap<MemberId, (Rc<Membership>, Portion)>>,
     is_closed: Cell<bool>,
 }
 
@@ -37,25 +36,19 @@ impl Protocol for Session {
         match request {
             Err(error) => self.refuse(id, error),
             Ok(_) if self.shard.is_stopping() => self.refuse(id, Shard::refusal_when_stopping()),
-            Ok(Request::Send { topic, queue, sequence, when, batch }) => {
-                self.shard.send(
-                    (&topic, queue),
-                    sequence,
-                    when,
-                    batch,
-                    self.promise(id, |stored: Stored| Reply::Appended(stored.appended)),
-                );
+            Ok(send @ Request::Send { .. }) if self.shard.admission.is_ready() => self.send(id, send, None),
+            Ok(send @ Request::Send { .. }) => {
+                return Ok(Some(self.clone().send_in_turn(id, send, frame.len()).boxed_local()));
             }
             Ok(Request::Resolve { ticket, deliver }) => {
-                let (memory, answer) =
-                    (self.replies.backlog.take(FREQUENT_OVERHEAD_BYTES), self.promise(id, Reply::Fate));
+                let (memory, answer) = (self.gate.run(0, true), self.promise(id, Reply::Fate));
                 self.shard.resolve(ticket, deliver, move |result| {
                     drop(memory);
                     answer(result);
                 });
             }
             Ok(request) => match wait_ms(&request) {
-                Some(wait_ms) => self.start_poll(id, request, wait_ms),
+                Some(wait_ms) => self.start_poll(id, request, frame.len(), wait_ms),
                 None => self.start(id, request, frame.len()),
             },
         }
@@ -73,12 +66,12 @@ impl Protocol for Session {
 
 impl Session {
     /// Answers a client's `greeting`, and starts a session unless the client cannot use one.
-    pub fn greet(shard: &Rc<Shard>, replies: &Rc<Replies>, greeting: &[u8]) -> Option<Rc<Self>> {
-        replies.push(|out| out.put(&wire::greeting()));
+    pub fn greet(gate: &Rc<Gate>, greeting: Bytes) -> Option<Rc<Self>> {
+        gate.replies.push(|out| out.put(&wire::greeting()));
         // A newer client may go on in this version, which it can read from the greeting.
         wire::parse_greeting(*greeting.first_chunk()?).ok().filter(|version| *version >= wire::VERSION)?;
-        let (shard, replies) = (shard.clone(), replies.clone());
-        Some(Rc::new(Self { shard, replies, members: RefCell::default(), is_closed: false.into() }))
+        let (shard, gate, replies) = (gate.commons.shard.clone(), gate.clone(), gate.replies.clone());
+        Some(Rc::new(Self { shard, gate, replies, members: RefCell::default(), is_closed: false.into() }))
     }
 
     /// Notes that request `id` is owed a reply, and returns what sends it.
@@ -89,36 +82,50 @@ impl Session {
         move |result| replies.pay(|out| out.push_frame(id, &result.map_or_else(Reply::Error, reply)))
     }
 
+    #[inline]
+    fn send(&self, id: u32, send: Request, turn: SendTurn) {
+        let Request::Send { topic, queue, sequence, when, batch } = send else {
+            unreachable!("it is a send")
+        };
+        let reply = move |stored: Stored| {
+            drop(turn);
+            Reply::Appended(stored.appended)
+        };
+        self.shard.send((&topic, queue), sequence, when, batch, self.promise(id, reply));
+    }
+
+    /// The socket is not read meanwhile, which slows the sender down.
+    async fn send_in_turn(self: Rc<Self>, id: u32, send: Request, size: usize) {
+        self.replies.owe();
+        match self.gate.send_turn(size).await {
+            _ if self.shard.is_stopping() => self.refuse(id, Shard::refusal_when_stopping()),
+            turn => self.send(id, send, turn),
+        }
+        self.replies.pay(|_| ());
+    }
+
     fn start(self: &Rc<Self>, id: u32, request: Request, size: usize) {
         let is_frequent = matches!(request, Request::Settle { .. } | Request::Commit { .. });
-        let memory = self
-            .replies
-            .backlog
-            .take(size + if is_frequent { FREQUENT_OVERHEAD_BYTES } else { REQUEST_OVERHEAD_BYTES });
+        let memory = self.gate.run(size, is_frequent);
         let (session, answer) = (self.clone(), self.promise(id, |reply| reply));
         spawn(async move {
-            // A listing can be large, so few are made at once, and none for a connection that is not reading.
-            let _room = if is_listing(&request) {
-                Some(session.replies.fetched.acquire(1 << 20).await)
-            } else {
-                None
-            };
+            let _turn = if is_listing(&request) { Some(session.gate.listing_turn().await) } else { None };
             answer(session.perform(request).await);
             drop(memory);
         });
     }
 
     /// Starts a request that may wait. A connection that is ending does not wait for what may never come.
-    fn start_poll(self: &Rc<Self>, id: u32, request: Request, wait_ms: u32) {
-        let (session, held) = (self.clone(), self.replies.hold());
+    fn start_poll(self: &Rc<Self>, id: u32, request: Request, size: usize, wait_ms: u32) {
+        let (session, memory) = match self.gate.poll(size) {
+            Ok(memory) => (self.clone(), memory),
+            Err(refusal) => return self.refuse(id, refusal),
+        };
+        self.replies.hold();
         let owed = (wait_ms == 0).then(|| self.replies.owe());
         spawn(async move {
-            let reply = match held {
-                ..=CONNECTION_FETCHES_MAX => session.poll(request).await,
-                _ => {
-                    Err(Error::over_limit("waiting requests on one connection", held, CONNECTION_FETCHES_MAX))
-                }
-            };
+            let reply = session.poll(request).await;
+            drop(memory);
             session.replies.release(|out| out.push_frame(id, &reply.unwrap_or_else(Reply::Error)));
             owed.inspect(|()| session.replies.pay(|_| ()));
         });
@@ -130,7 +137,7 @@ impl Session {
 
     fn end_memberships(&self) {
         self.is_closed.set(true);
-        self.members.take().into_values().for_each(|membership| self.abandon(membership));
+        self.members.take().into_values().for_each(|(membership, _)| self.abandon(membership));
     }
 
     fn abandon(&self, membership: Rc<Membership>) {
@@ -146,7 +153,11 @@ impl Session {
     }
 
     fn membership(&self, member: MemberId) -> Result<Rc<Membership>> {
-        self.members.borrow().get(&member).cloned().ok_or_else(Membership::absent)
+        self.members
+            .borrow()
+            .get(&member)
+            .map(|(membership, _)| membership.clone())
+            .ok_or_else(Membership::absent)
     }
 
     async fn poll(&self, request: Request) -> Result<Reply> {
@@ -190,10 +201,14 @@ impl Session {
         if count > CONNECTION_MEMBERS_MAX {
             return Err(Error::over_limit("members on one connection", count, CONNECTION_MEMBERS_MAX));
         }
+        let memory = self.gate.commons.budget.for_member(&joiner.filter, count - 1)?;
         let (mut membership, subscription) = self.shard.join(group, &self.topic(topic)?, joiner).await?;
         let earlier = self.members.borrow_mut().remove(&member);
-        earlier.and_then(|earlier| membership.renew(earlier)).into_iter().for_each(|left| self.abandon(left));
-        self.members.borrow_mut().insert(member, membership.into());
+        earlier
+            .and_then(|(earlier, _)| membership.renew(earlier))
+            .into_iter()
+            .for_each(|left| self.abandon(left));
+        self.members.borrow_mut().insert(member, (membership.into(), memory));
         if self.is_closed.get() {
             self.end_memberships();
         }
@@ -203,7 +218,7 @@ impl Session {
     async fn leave(&self, member: MemberId) -> Result<()> {
         let membership = self.members.borrow_mut().remove(&member);
         match membership {
-            Some(membership) => self.shard.leave(&membership, true).await,
+            Some((membership, _)) => self.shard.leave(&membership, true).await,
             None => Ok(()),
         }
     }

@@ -1,8 +1,10 @@
 //! A connection's replies, from the requests that owe them to the socket.
 
+use super::budget::Commons;
 use super::stall::unless_stalled;
-use crate::engine::{Credit, Permit, Shard, Signal, timeout};
+use crate::engine::{Credit, Permit, Signal, timeout};
 use crate::wire::Outbound;
+use futures_lite::FutureExt;
 use glommio::io::PollableFd;
 use socket2::Socket;
 use std::cell::{Cell, RefCell};
@@ -12,10 +14,15 @@ use std::{io, rc::Rc, time::Duration};
 const FETCHED_BYTES_MAX: usize = 8 << 20;
 /// With this much unsent or being worked on, its requests are no longer read.
 const BACKLOG_BYTES_MAX: usize = 24 << 20;
+/// What it may leave unsent even when its shard's share is used up.
+const UNSENT_BYTES_OWN: usize = 4 << 10;
+/// The least that a spare buffer counts for.
+const SPARE_BYTES_MIN: usize = 1 << 10;
 /// A socket that stays full for this long may be so for good, and stops sharing the caches' buffers.
 const SHARING_MAX: Duration = Duration::from_millis(200);
 
 pub struct Replies {
+    commons: Rc<Commons>,
     /// `None` once the connection is closed.
     unsent: RefCell<Option<Unsent>>,
     owed: Cell<usize>,
@@ -27,20 +34,55 @@ pub struct Replies {
 }
 
 struct Unsent {
-    bytes: Outbound,
-    /// Each is kept as large as `bytes`.
+    /// `None` while there is nothing to send, so that an idle connection keeps no buffer.
+    buffer: Option<Buffer>,
+    /// Each is kept as large as what is unsent.
     charges: [Permit; 3],
 }
 
+#[derive(Default)]
+struct Buffer {
+    bytes: Outbound,
+    /// The most that it has held, which is about what it keeps allocated.
+    peak: usize,
+}
+
+/// Empty buffers, which a shard's connections take turns with.
+pub struct SpareBuffers {
+    buffers: RefCell<Vec<Buffer>>,
+    room: Cell<usize>,
+}
+
+impl SpareBuffers {
+    pub fn new(bytes: usize) -> Self {
+        Self { buffers: RefCell::default(), room: bytes.into() }
+    }
+
+    fn take(&self) -> Buffer {
+        let Some(buffer) = self.buffers.borrow_mut().pop() else {
+            return Buffer { peak: SPARE_BYTES_MIN, ..Buffer::default() };
+        };
+        self.room.update(|room| room + buffer.peak);
+        buffer
+    }
+
+    fn put(&self, buffer: Buffer) {
+        if let Some(room) = self.room.get().checked_sub(buffer.peak) {
+            self.room.set(room);
+            self.buffers.borrow_mut().push(buffer);
+        }
+    }
+}
+
 impl Replies {
-    pub fn new(shard: &Shard) -> Rc<Self> {
+    pub fn new(commons: &Rc<Commons>) -> Rc<Self> {
+        let shard = &commons.shard;
         let (fetched, backlog) =
             (Credit::new(FETCHED_BYTES_MAX.min(shard.replies.total() / 4)), Credit::new(BACKLOG_BYTES_MAX));
-        let unsent = Unsent {
-            bytes: Outbound::default(),
-            charges: [&fetched, &backlog, &shard.replies].map(|it| it.take(0)),
-        };
+        let unsent =
+            Unsent { buffer: None, charges: [&fetched, &backlog, &shard.replies].map(|it| it.take(0)) };
         Rc::new(Self {
+            commons: commons.clone(),
             unsent: Some(unsent).into(),
             owed: Cell::new(0),
             held: Cell::new(0),
@@ -62,9 +104,12 @@ impl Replies {
         self.push(write);
     }
 
-    /// Notes a request that may wait for a message before its [`Self::release`], and returns how many now do.
-    pub fn hold(&self) -> usize {
+    /// Notes a request that may wait for a message before its [`Self::release`].
+    pub fn hold(&self) {
         self.held.update(|held| held + 1);
+    }
+
+    pub fn held(&self) -> usize {
         self.held.get()
     }
 
@@ -81,16 +126,40 @@ impl Replies {
     #[inline]
     fn change<T>(&self, change: impl FnOnce(&mut Outbound) -> T) -> Option<T> {
         let mut unsent = self.unsent.borrow_mut();
-        let Unsent { bytes, charges } = unsent.as_mut()?;
+        let Unsent { buffer, charges } = unsent.as_mut()?;
+        let Buffer { bytes, peak } = buffer.get_or_insert_with(|| self.commons.spare_buffers.take());
         let result = change(bytes);
+        *peak = bytes.len().max(*peak);
         charges.iter_mut().for_each(|charge| charge.resize(bytes.len()));
+        if let Some(empty) = buffer.take_if(|buffer| buffer.bytes.is_empty()) {
+            self.commons.spare_buffers.put(empty);
+        }
         self.changed.notify();
         Some(result)
     }
 
     #[inline]
     pub fn unsent_bytes(&self) -> usize {
-        self.unsent.borrow().as_ref().map_or(0, |unsent| unsent.bytes.len())
+        self.unsent
+            .borrow()
+            .as_ref()
+            .and_then(|unsent| unsent.buffer.as_ref())
+            .map_or(0, |buffer| buffer.bytes.len())
+    }
+
+    /// Whether the connection has been reading enough to be given more to read.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.backlog.is_ready() && (self.commons.shard.replies.is_ready() || self.has_little_unsent())
+    }
+
+    pub async fn room(&self) {
+        self.backlog.ready().await;
+        self.changed.until(|| self.has_little_unsent()).or(self.commons.shard.replies.ready()).await;
+    }
+
+    fn has_little_unsent(&self) -> bool {
+        self.unsent_bytes() <= UNSENT_BYTES_OWN
     }
 
     fn is_flushed(&self) -> bool {
@@ -108,7 +177,9 @@ impl Replies {
     }
 
     /// Writes replies as they come, until the socket fails or stalls.
-    pub async fn write_to(&self, shard: &Shard, socket: &PollableFd<Socket>) -> io::Result<()> {
+    pub async fn write_to(&self, socket: &PollableFd<Socket>) -> io::Result<()> {
+        let Commons { shard, running, .. } = &*self.commons;
+        let is_in_the_way = || shard.replies.is_wanted() || running.is_wanted();
         let send =
             |slices: &[io::IoSlice]| socket.get_ref().send_vectored_with_flags(slices, libc::MSG_NOSIGNAL);
         loop {
@@ -117,7 +188,7 @@ impl Replies {
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
                     if timeout(SHARING_MAX, socket.writable()).await.is_none() {
                         self.change(Outbound::unshare);
-                        unless_stalled(socket.writable(), || shard.replies.is_wanted())
+                        unless_stalled(socket.writable(), is_in_the_way)
                             .await
                             .ok_or(io::ErrorKind::TimedOut)??;
                     }

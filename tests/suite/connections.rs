@@ -11,7 +11,7 @@ use ringmq::wire::{self, Fetch, Outbound, Reply, Request};
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
 
-fn greeted(broker: &Broker) -> TcpStream {
+pub fn greeted(broker: &Broker) -> TcpStream {
     let mut socket = TcpStream::connect(broker.addr()).unwrap();
     socket.set_read_timeout(Some(PATIENCE)).unwrap();
     socket.set_nodelay(true).unwrap();
@@ -20,7 +20,7 @@ fn greeted(broker: &Broker) -> TcpStream {
     socket
 }
 
-fn frame(id: u32, request: &Request) -> Vec<u8> {
+pub fn frame(id: u32, request: &Request) -> Vec<u8> {
     let (mut out, mut bytes) = (Outbound::default(), Vec::new());
     out.push_frame(id, request);
     while !out.is_empty() {
@@ -29,7 +29,7 @@ fn frame(id: u32, request: &Request) -> Vec<u8> {
     bytes
 }
 
-fn reply(socket: &mut TcpStream) -> (u32, Reply) {
+pub fn reply(socket: &mut TcpStream) -> (u32, Reply) {
     let mut bytes = vec![0; wire::LENGTH_BYTES];
     socket.read_exact(&mut bytes).unwrap();
     bytes.resize(wire::frame_len(&bytes, usize::MAX).unwrap().unwrap(), 0);
@@ -151,11 +151,8 @@ fn connections_that_stall_hold_up_nobody_and_stay_within_memory() {
     producer.send(&large).unwrap();
     let mut consumer = client.consumer("large").by_offset().unwrap();
     assert_eq!([(); 2].map(|()| consumer.receive().unwrap().unwrap().body().len()), [3 << 20; 2]);
-    let status = std::fs::read_to_string(format!("/proc/{}/status", broker.process.id())).unwrap();
-    let peak_kib =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap().trim_end_matches("kB");
     // An unoptimised binary's own pages come on top of the 64 MiB.
-    assert!(peak_kib.trim().parse::<u64>().unwrap() < 100 << 10, "{peak_kib}");
+    assert!(broker.peak_kib() < 100 << 10, "{}", broker.peak_kib());
 }
 
 #[test]

@@ -25,6 +25,7 @@ mod durability;
 mod lookup;
 mod messaging;
 mod namesrv;
+mod overload;
 mod producer_parking;
 mod producer_transactions;
 mod protocol_doc;

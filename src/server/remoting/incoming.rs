@@ -5,9 +5,6 @@ use crate::wire::remoting::properties::{self, *};
 use crate::wire::remoting::{BatchEntry, flags};
 use std::net::SocketAddr;
 
-/// Leaves room for what the broker adds to a retry or a popped message.
-pub const PROPERTY_BYTES_MAX: usize = 32_000;
-
 /// Small sends are made one after another in buffers of this size, which costs less than one for each.
 const BUFFER_BYTES: usize = 256 << 10;
 

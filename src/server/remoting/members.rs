@@ -4,9 +4,11 @@ use super::Session;
 use super::directory::{Client, Consumer};
 use super::refusal::{Answer, Refusal, success};
 use super::subscription::{ConsumerData, Heartbeat, SubscriptionData};
-use crate::model::limits::CONNECTION_MEMBERS_MAX;
+use crate::model::limits::{CLIENT_ID_BYTES_MAX, CONNECTION_MEMBERS_MAX};
 use crate::model::{Error, Filter, Name, Result};
+use crate::server::budget::{MEMBER_BYTES, PARSED_FACTOR};
 use crate::server::connection::spawn;
+use crate::server::quota::Portion;
 use crate::wire::remoting::{Command, codes::reply};
 use smol_str::SmolStr;
 use std::cell::RefCell;
@@ -16,6 +18,7 @@ use std::{rc::Rc, sync::Arc};
 
 /// A client that is silent for this long is dropped, as in RocketMQ.
 const SILENCE_MAX: Duration = Duration::from_secs(120);
+
 #[derive(Default)]
 pub struct Registration {
     said: RefCell<Said>,
@@ -33,6 +36,8 @@ struct Said {
     consumers: BTreeMap<Name, Rc<Subscriber>>,
     /// Each with when a heartbeat last named it. A proxy names its groups a few at a time.
     producers: BTreeMap<Name, Instant>,
+    /// For all this, and for the seats that follow from it.
+    memory: Option<Portion>,
 }
 
 /// One group's consumer on this connection.
@@ -55,6 +60,12 @@ impl Session {
             )
             .into());
         }
+        if client_id.len() > CLIENT_ID_BYTES_MAX {
+            return Err(
+                Error::over_limit("bytes in a client id", client_id.len(), CLIENT_ID_BYTES_MAX).into()
+            );
+        }
+        let more_memory = self.room_for_heartbeat(request.body.len(), count)?;
         let mut subscribers = BTreeMap::new();
         for data in consumers {
             // The client's other groups must not suffer for this one, whose own requests are refused.
@@ -68,6 +79,7 @@ impl Session {
         }
         self.hear(request, |said| {
             (said.id, said.consumers) = (client_id, subscribers);
+            said.memory = more_memory.or(said.memory.take());
             said.producers.retain(|_, named_at| named_at.elapsed() < SILENCE_MAX);
             producers
                 .iter()
@@ -76,6 +88,15 @@ impl Session {
         });
         self.reconcile().await;
         Ok(success())
+    }
+
+    /// The memory for a heartbeat of `size` bytes that names `count` groups and subscriptions, unless the connection
+    /// has enough. So a client that says the same again is never refused.
+    fn room_for_heartbeat(&self, size: usize, count: usize) -> Result<Option<Portion>> {
+        let said = self.registration.said.borrow();
+        let bytes = size * PARSED_FACTOR + count.max(said.producers.len()) * MEMBER_BYTES;
+        let has_enough = said.memory.as_ref().is_some_and(|memory| memory.bytes() >= bytes);
+        (!has_enough).then(|| self.gate.commons.budget.subscriptions.take(bytes, bytes)).transpose()
     }
 
     pub(super) async fn unregister(self: &Rc<Self>, request: &Command) -> Answer {
@@ -99,7 +120,7 @@ impl Session {
 
     /// A request names its sender, who may get a reply before its first heartbeat.
     pub(super) fn note_id(self: &Rc<Self>, id: &str, request: &Command) {
-        if self.registration.said.borrow().id.is_empty() {
+        if self.registration.said.borrow().id.is_empty() && id.len() <= CLIENT_ID_BYTES_MAX {
             self.hear(request, |said| said.id = id.into());
             self.publish();
         }

@@ -5,6 +5,7 @@
 mod admin;
 mod assignment;
 mod directory;
+mod held_sends;
 mod incoming;
 mod members;
 mod office;

@@ -12,6 +12,7 @@ use crate::model::{
     Result, Span, Timestamp, Topic, TopicId,
 };
 use crate::server::connection::spawn;
+use crate::server::quota::Portion;
 use crate::wire::remoting::properties::POP_CK;
 use crate::wire::remoting::{Command, codes::reply};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -40,6 +41,7 @@ struct Popper {
     key: (Name, Name, Filter),
     membership: Membership,
     used_at: Cell<Instant>,
+    _memory: Portion,
 }
 
 /// What stands for RocketMQ's revive queue in a handle, the one field that clients keep when they renew it.
@@ -125,13 +127,14 @@ impl Session {
         if count > CONNECTION_MEMBERS_MAX {
             return Err(Error::over_limit("members on one connection", count, CONNECTION_MEMBERS_MAX));
         }
+        let _memory = self.gate.commons.budget.for_member(&key.2, count - 1)?;
         let joiner = crate::model::Joiner { is_rejoining, ..self.joiner(Mode::Lease, key.2.clone()) };
         let membership = self.shard.enrol(&key.0, topic, joiner).await?;
         if let Err(error) = self.shard.place_group(&key.0, topic, from_end).await {
             return self.shard.leave(&membership, true).await.and(Err(error));
         }
         self.end_poppers(|popper| popper.key == key);
-        let popper = Rc::new(Popper { key, membership, used_at: Instant::now().into() });
+        let popper = Rc::new(Popper { key, membership, used_at: Instant::now().into(), _memory });
         self.poppers.all.borrow_mut().push(popper.clone());
         self.office.register(self);
         self.end_poppers(|_| self.is_closed.get());

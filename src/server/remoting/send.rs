@@ -1,24 +1,22 @@
 //! Sends of one message or a batch.
 
-use super::incoming::{Envelope, Orders, PROPERTY_BYTES_MAX};
+use super::incoming::{Envelope, Orders};
 use super::outgoing::REGION;
 use super::refusal::{Answer, Refusal, success};
 use super::send_header::*;
+use super::session::ReplyTo;
 use super::topics::{TEMPLATE_TOPIC, is_reserved, retrying_group};
 use super::transactions::{recall_handle, ticket_number};
 use super::{Identity, Session};
 use crate::engine::Stored;
+use crate::model::limits::{REMOTING_BATCH_MESSAGES_MAX, REMOTING_PROPERTY_BYTES_MAX};
 use crate::model::{
     Batch, DEAD_LETTER_TOPIC_PREFIX, Error, ErrorCode, Name, Placed, Result, Sequence, Timestamp, When,
 };
 use crate::wire::remoting::codes::reply;
 use crate::wire::remoting::{BatchEntry, Command, OffsetId, properties};
-use futures_lite::future::{BoxedLocal, FutureExt};
 use std::fmt::Write;
 use std::rc::Rc;
-
-/// Each message's id is in the reply's header, which must fit a frame.
-const BATCH_MESSAGES_MAX: usize = 200_000;
 
 /// A send that is ready for its queue.
 struct Prepared {
@@ -31,42 +29,36 @@ struct Prepared {
 }
 
 impl Session {
-    /// If the send needs something made first, returns that work, which later sends must not overtake.
+    /// Starts a send whose reply is owed, if it needs no more than its queue. Returns whether it did.
     #[inline]
-    pub(super) fn send(self: &Rc<Self>, request: Command) -> Option<BoxedLocal<()>> {
-        let (header, answer) = (Header(&request), self.promise(&request));
-        let topic: Name = match request.get(header.name(TOPIC)) {
-            Ok(topic) => topic,
-            Err(error) => return (answer(Err(Refusal::of_send(error))), None).1,
+    pub(super) fn send_at_once(self: &Rc<Self>, request: &Command) -> bool {
+        let header = Header(request);
+        let topic = request.get(header.name(TOPIC)).ok().filter(|topic| retrying_group(topic).is_none());
+        let Some((Ok(prepared), topic)) = topic.map(|topic| (self.prepare(header, &topic), topic)) else {
+            return false;
         };
-        let prepared = retrying_group(&topic).is_none().then(|| self.prepare(header, &topic));
-        match prepared {
-            Some(Ok(prepared)) => self.store(topic, prepared, answer),
-            Some(Err(error))
-                if !matches!(error.code(), ErrorCode::UnknownTopic | ErrorCode::UnknownGroup) =>
-            {
-                answer(Err(Refusal::of_send(error)))
-            }
-            _ => return Some(self.clone().send_slowly(request, topic, answer).boxed_local()),
-        }
-        None
+        self.store(topic, prepared, self.payment(ReplyTo::of(request)));
+        true
     }
 
-    async fn send_slowly(
-        self: Rc<Self>,
-        request: Command,
-        topic: Name,
-        answer: impl FnOnce(Answer) + 'static,
-    ) {
-        let header = Header(&request);
+    /// Starts any send, after making what it needs. Later sends must not overtake it.
+    pub(super) async fn send(self: &Rc<Self>, request: &Command, answer: impl FnOnce(Answer) + 'static) {
+        let header = Header(request);
+        let topic: Name = match request.get(header.name(TOPIC)) {
+            Ok(topic) => topic,
+            Err(error) => return answer(Err(Refusal::of_send(error))),
+        };
         if let Some(group) = retrying_group(&topic) {
             return answer(self.send_copy_back(header, &group).await);
         }
-        match self
-            .provide(header, &topic)
-            .await
-            .and_then(|()| self.prepare(header, &topic).map_err(Refusal::of_send))
-        {
+        let prepared = match self.prepare(header, &topic) {
+            Err(error) if matches!(error.code(), ErrorCode::UnknownTopic | ErrorCode::UnknownGroup) => {
+                let provided = self.provide(header, &topic).await;
+                provided.and_then(|()| self.prepare(header, &topic).map_err(Refusal::of_send))
+            }
+            prepared => prepared.map_err(Refusal::of_send),
+        };
+        match prepared {
             Ok(prepared) => self.store(topic, prepared, answer),
             Err(refusal) => answer(Err(refusal)),
         }
@@ -102,7 +94,7 @@ impl Session {
     pub(super) fn envelope(&self, header: Header) -> Result<Envelope> {
         let born_at = Timestamp(header.optional::<i64>(BORN_AT)?.unwrap_or_default().max(0) as u64);
         let sys_flag = header.count(SYS_FLAG)?.unwrap_or_default();
-        Ok(Envelope { born_at, sender: self.peer, sys_flag, property_bytes_max: PROPERTY_BYTES_MAX })
+        Ok(Envelope { born_at, sender: self.peer, sys_flag, property_bytes_max: REMOTING_PROPERTY_BYTES_MAX })
     }
 
     #[inline]
@@ -112,11 +104,11 @@ impl Session {
         let queue = header.count(QUEUE)?.unwrap_or_else(|| fastrand::u32(..queues));
         if header.is_batch() {
             let batch = envelope.batch(&mut self.office.batches.borrow_mut(), &header.0.body, now)?;
-            if batch.count() as usize > BATCH_MESSAGES_MAX {
+            if batch.count() as usize > REMOTING_BATCH_MESSAGES_MAX {
                 return Err(Error::over_limit(
                     "messages in a batch",
                     batch.count() as usize,
-                    BATCH_MESSAGES_MAX,
+                    REMOTING_BATCH_MESSAGES_MAX,
                 ));
             }
             let unique_key =

@@ -1,15 +1,16 @@
 //! One connection: handing each request to its translator, and asking things of the client.
 
 use super::directory::Mail;
+use super::held_sends::HeldSends;
 use super::members::Registration;
 use super::pop::Poppers;
 use super::refusal::{Answer, Refusal};
 use super::seats::Seating;
 use super::{Identity, Office, admin};
 use crate::engine::Shard;
-use crate::model::limits::CONNECTION_FETCHES_MAX;
 use crate::model::{Error, Name, Result};
 use crate::server::connection::{Protocol, spawn};
+use crate::server::gate::Gate;
 use crate::server::replies::Replies;
 use crate::wire::Outbound;
 use crate::wire::remoting::codes::{reply, request::*};
@@ -20,9 +21,6 @@ use futures_lite::future::BoxedLocal;
 use std::cell::{Cell, RefCell};
 use std::{net::SocketAddr, rc::Rc};
 
-/// What a request holds while it runs, besides its own bytes: most, and those that consumers send in floods.
-const REQUEST_OVERHEAD_BYTES: usize = 64 << 10;
-const FREQUENT_OVERHEAD_BYTES: usize = 2 << 10;
 /// The groups of RocketMQ's own tools and proxy, which exist on any broker.
 const SYSTEM_GROUP_PREFIXES: [&str; 3] =
     ["TOOLS_CONSUMER", "CID_RMQ_SYS_", "CID_DefaultHeartBeatSyncerTopic"];
@@ -30,10 +28,12 @@ const SYSTEM_GROUP_PREFIXES: [&str; 3] =
 pub struct Session {
     pub(super) office: Rc<Office>,
     pub(super) shard: Rc<Shard>,
+    pub(super) gate: Rc<Gate>,
     pub(super) replies: Rc<Replies>,
     pub(super) peer: SocketAddr,
     pub(super) number: u64,
     pub(super) is_closed: Cell<bool>,
+    pub(super) held_sends: HeldSends,
     pub(super) registration: Registration,
     pub(super) seating: Seating,
     pub(super) poppers: Poppers,
@@ -87,11 +87,11 @@ impl Protocol for Session {
             _ if self.shard.is_stopping() => {
                 self.promise(&request)(Err(Shard::refusal_when_stopping().into()))
             }
-            SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE => return Ok(self.send(request)),
-            END_TRANSACTION => {
-                self.end_transaction(&request, self.replies.backlog.take(FREQUENT_OVERHEAD_BYTES))
+            SEND_MESSAGE | SEND_MESSAGE_V2 | SEND_BATCH_MESSAGE => {
+                return Ok(self.admit(request, frame.len()));
             }
-            PULL_MESSAGE | LITE_PULL_MESSAGE | POP_MESSAGE => self.start_poll(request),
+            END_TRANSACTION => self.end_transaction(&request, self.gate.run(frame.len(), true)),
+            PULL_MESSAGE | LITE_PULL_MESSAGE | POP_MESSAGE => self.start_poll(request, frame.len()),
             _ => self.start(request, frame.len()),
         }
         Ok(None)
@@ -107,20 +107,29 @@ impl Protocol for Session {
 }
 
 impl Session {
-    pub fn new(office: &Rc<Office>, replies: &Rc<Replies>, peer: SocketAddr) -> Rc<Self> {
+    pub fn new(office: &Rc<Office>, gate: &Rc<Gate>, peer: SocketAddr) -> Rc<Self> {
         Rc::new(Self {
             office: office.clone(),
             shard: office.shard.clone(),
-            replies: replies.clone(),
+            gate: gate.clone(),
+            replies: gate.replies.clone(),
             peer: (peer.ip().to_canonical(), peer.port()).into(),
             number: office.front.directory.number(),
             is_closed: false.into(),
+            held_sends: HeldSends::default(),
             registration: Registration::default(),
             seating: Seating::default(),
             poppers: Poppers::default(),
             awaited: RefCell::default(),
             last_opaque: Cell::default(),
         })
+    }
+
+    /// Answers the first request of a connection that is not to be served.
+    pub fn turn_away(&self, frame: &Bytes, refusal: Error) {
+        if let Ok(request) = Command::read(frame) {
+            self.promise(&request)(Err(refusal.into()));
+        }
     }
 
     #[inline]
@@ -131,8 +140,14 @@ impl Session {
     /// Notes that `request` is owed a reply, and returns what sends it.
     #[inline]
     pub(super) fn promise(&self, request: &Command) -> impl FnOnce(Answer) + use<> {
-        let (replies, to) = (self.replies.clone(), ReplyTo::of(request));
-        replies.owe();
+        self.replies.owe();
+        self.payment(ReplyTo::of(request))
+    }
+
+    /// What sends a reply that is already owed.
+    #[inline]
+    pub(super) fn payment(&self, to: ReplyTo) -> impl FnOnce(Answer) + use<> {
+        let replies = self.replies.clone();
         move |answer| replies.pay(|out| to.write(answer, out))
     }
 
@@ -145,10 +160,7 @@ impl Session {
                 | SEND_REPLY_MESSAGE
                 | SEND_REPLY_MESSAGE_V2
         );
-        let memory = self
-            .replies
-            .backlog
-            .take(size + if is_frequent { FREQUENT_OVERHEAD_BYTES } else { REQUEST_OVERHEAD_BYTES });
+        let memory = self.gate.run(size, is_frequent);
         // It may wait, and its slice would keep the whole of the shard's read buffer.
         request.body = Bytes::copy_from_slice(&request.body);
         let (session, answer) = (self.clone(), self.promise(&request));
@@ -164,18 +176,19 @@ impl Session {
     }
 
     /// Starts a request that may wait. A connection that is ending does not wait for what may never come.
-    fn start_poll(self: &Rc<Self>, mut request: Command) {
-        let (session, held) = (self.clone(), self.replies.hold());
+    fn start_poll(self: &Rc<Self>, mut request: Command, size: usize) {
+        let (session, memory) = match self.gate.poll(size) {
+            Ok(memory) => (self.clone(), memory),
+            Err(refusal) => return self.promise(&request)(Err(refusal.into())),
+        };
+        self.replies.hold();
         request.body = Bytes::new();
         spawn(async move {
             let answer = match request.code {
-                _ if held > CONNECTION_FETCHES_MAX => {
-                    Err(Error::over_limit("waiting requests on one connection", held, CONNECTION_FETCHES_MAX)
-                        .into())
-                }
                 POP_MESSAGE => Box::pin(session.pop(&request)).await,
                 _ => session.pull(&request).await,
             };
+            drop(memory);
             session.replies.release(|out| ReplyTo::of(&request).write(answer, out));
         });
     }
@@ -196,8 +209,7 @@ impl Session {
             BATCH_ACK_MESSAGE => self.ack_batch(request).await,
             CHANGE_MESSAGE_INVISIBLETIME => self.change_invisible_time(request).await,
             _ => {
-                // A listing can be large, so few are made at once, and none for a connection that is not reading.
-                let _room = self.replies.fetched.acquire(1 << 20).await;
+                let _turn = self.gate.listing_turn().await;
                 admin::perform(self, request).await
             }
         }
@@ -205,7 +217,7 @@ impl Session {
 
     /// Sends the client a request, unless it has stopped reading.
     pub(super) fn ask(&self, Mail(mut request, answer): Mail) {
-        if self.replies.backlog.is_ready() {
+        if self.replies.has_room() {
             self.last_opaque.update(|last| last.wrapping_add(1));
             request.opaque = self.last_opaque.get();
             self.awaited.borrow_mut().extend(answer.map(|answer| (request.opaque, answer)));

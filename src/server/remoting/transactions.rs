@@ -41,7 +41,7 @@ pub fn recall_handle(
 }
 
 impl Session {
-    pub(super) fn end_transaction(&self, request: &Command, memory: Permit) {
+    pub(super) fn end_transaction(&self, request: &Command, memory: [Permit; 3]) {
         let answer = self.promise(request);
         let read = || -> Result<_> {
             let ticket = ticket(request.get("tranStateTableOffset")?, request.get("commitLogOffset")?);

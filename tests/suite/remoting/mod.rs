@@ -2,6 +2,7 @@
 
 mod admin;
 mod groups;
+mod overload;
 mod pops;
 mod ports;
 mod retries;

@@ -43,6 +43,13 @@ impl Broker {
         data_dir(&self.dir)
     }
 
+    /// The most memory that it has had resident.
+    pub fn peak_kib(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        peak.trim_end_matches("kB").trim().parse().unwrap()
+    }
+
     /// `kill -9`, and waits for the exit.
     pub fn kill(&mut self) {
         self.process.signal(Signal::KILL);

@@ -82,6 +82,11 @@ impl Remote {
         self.next(|command| command.is_reply() && command.opaque == opaque)
     }
 
+    /// Waits for whichever reply comes next.
+    pub fn next_reply(&mut self) -> Command {
+        self.next(Command::is_reply)
+    }
+
     /// Waits for the other side to make a request with this code.
     pub fn request(&mut self, code: i32) -> Command {
         self.next(|command| !command.is_reply() && command.code == code)
