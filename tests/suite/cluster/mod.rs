@@ -3,6 +3,7 @@
 mod commands;
 mod consuming;
 mod producing;
+mod retention;
 
 use crate::support::{Broker, Finished, Process, ringmq, wait_for, wait_until};
 use ringmq::client::blocking::Cluster;

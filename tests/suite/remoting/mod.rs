@@ -5,6 +5,7 @@ mod groups;
 mod overload;
 mod pops;
 mod ports;
+mod retention;
 mod retries;
 mod sends;
 mod waiting;

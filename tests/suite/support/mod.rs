@@ -6,6 +6,7 @@ mod process;
 mod proxy;
 pub mod raw;
 pub mod remoting;
+pub mod space;
 
 pub use broker::Broker;
 pub use messages::{next_text, read_all, receive, text};
