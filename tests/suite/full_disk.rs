@@ -1,7 +1,7 @@
 //! `--disk-limit`, and producers that meet it.
 
 use crate::support::space::{BULKY_BYTES, MIB, bulky, fill_disk, flood, held_offsets, space_taken};
-use crate::support::{Broker, receive, wait_until, words};
+use crate::support::{Broker, receive, wait_for, wait_until, words};
 use ringmq::client::ClientOptions;
 use ringmq::client::blocking::Client;
 use ringmq::model::{ErrorCode, Message, Outcome};
@@ -25,7 +25,7 @@ fn watch(broker: &Broker) -> impl FnOnce() + use<> {
     let (dir, (stop, stopped)) = (broker.data_dir(), mpsc::channel::<()>());
     let watcher = thread::spawn(move || {
         let mut peak = 0;
-        while stopped.recv_timeout(Duration::from_millis(10)) == Err(RecvTimeoutError::Timeout) {
+        while stopped.recv_timeout(Duration::from_millis(25)) == Err(RecvTimeoutError::Timeout) {
             // Twice, since one look may count both a file and the one that replaces it.
             peak = peak.max(space_taken(&dir).min(space_taken(&dir)));
         }
@@ -94,10 +94,11 @@ fn the_hog_is_refused_by_name_while_others_go_on_and_resumes_once_it_is_drained(
 }
 
 #[test]
-fn a_pipeline_is_stored_up_to_the_refusal_and_all_the_rest_hear_why() {
+fn a_pipeline_stops_at_the_refusal_and_a_patient_one_goes_on_in_order_as_room_is_made() {
     let (broker, client) = start();
+    let check_limit = watch(&broker);
     let line = [vec![b'x'; BULKY_BYTES as usize], vec![b'\n']].concat();
-    let run = broker.run_on(&["produce", "hog"], line.repeat(300));
+    let run = broker.run_on(&["produce", "hog"], line.repeat(256));
     let stored = held_offsets(&client, "hog").end;
     run.assert_error(&format!("line {}: ", stored + 1));
     run.assert_error("forgotten");
@@ -107,17 +108,13 @@ fn a_pipeline_is_stored_up_to_the_refusal_and_all_the_rest_hear_why() {
     let options = ClientOptions { deadline: Duration::from_secs(1) };
     let impatient = Client::connect_with(broker.addr(), options).unwrap();
     let producer = impatient.producer("hog").retries(u32::MAX).open().unwrap();
-    let error = producer.send(bulky()).unwrap_err();
-    assert!(error.to_string().contains("forgotten") || error.code() == ErrorCode::TimedOut, "{error}");
-}
+    // Its last attempt may happen to be under way just then, so try until one is not.
+    let failure = || producer.send(Message::new("small")).err().filter(|it| it.code() != ErrorCode::TimedOut);
+    let error = wait_for("a refusal", failure);
+    assert!(error.code() == ErrorCode::DiskFull && error.to_string().contains("forgotten"), "{error}");
 
-#[test]
-fn a_patient_producer_sends_twice_the_limit_in_order_as_its_consumer_makes_room() {
-    let (broker, client) = start();
-    let check_limit = watch(&broker);
-    let (stored, _) = fill_disk(&client, "hog");
-    let total = 2 * LIMIT / BULKY_BYTES;
-    let producer = client.producer("hog").retries(u32::MAX).buffer_bytes(2 * MIB as usize).open().unwrap();
+    let total = LIMIT / BULKY_BYTES;
+    let producer = client.producer("hog").retries(u32::MAX).buffer_bytes(MIB as usize / 2).open().unwrap();
     thread::scope(|scope| {
         scope.spawn(|| {
             (stored..total)

@@ -39,12 +39,12 @@ fn a_pull_from_before_the_start_is_moved_to_it_and_tools_see_the_start() {
     assert_eq!((outcome(&pulled), bodies(&pulled)), ((reply::SUCCESS, [3, 2, 3]), vec!["c".into()]));
     remote.ok(heartbeat("a", "*"));
     assert_eq!(remote.offset(0), Some(2));
+    // As in RocketMQ, a new group's consumers choose where to start once something has expired.
     let newcomer = with(ask(request::QUERY_CONSUMER_OFFSET), "consumerGroup", "new");
-    for request in [
-        newcomer,
-        ask(request::GET_MIN_OFFSET),
-        ask(request::SEARCH_OFFSET_BY_TIMESTAMP).with("timestamp", 0),
-    ] {
+    assert_eq!(remote.call(newcomer).code, reply::QUERY_NOT_FOUND);
+    for request in
+        [ask(request::GET_MIN_OFFSET), ask(request::SEARCH_OFFSET_BY_TIMESTAMP).with("timestamp", 0)]
+    {
         assert_eq!(remote.ok(request).get("offset"), Ok(2));
     }
 

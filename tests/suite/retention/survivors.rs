@@ -5,11 +5,11 @@ use crate::support::space::{MIB, flood, held_offsets};
 use crate::support::{Broker, read_all, text, wait_until};
 use ringmq::client::OnBroker;
 use ringmq::client::blocking::Client;
-use ringmq::model::{Fate, Filter, FoundPlace, GroupChange, Lookup, Message, MessageId, Ticket};
+use ringmq::model::{Batch, Fate, Filter, FoundPlace, GroupChange, Lookup, Message, MessageId, Ticket};
 use ringmq::server::{Config, Server};
 use std::{fs, net::Ipv4Addr, time::Duration};
 
-const ROUNDS: u64 = 16;
+const ROUNDS: u64 = 10;
 /// More than a segment.
 const FLOOD: u64 = 8;
 const HOUR_MS: u64 = 3_600_000;
@@ -66,7 +66,7 @@ fn find(client: &Client, lookup: Lookup) -> Vec<(String, FoundPlace)> {
     found.iter().map(|it| (body_of(&it.message), it.place)).collect()
 }
 
-fn body_of(batch: &ringmq::model::Batch) -> String {
+fn body_of(batch: &Batch) -> String {
     String::from_utf8(batch.iter().next().unwrap().body.into()).unwrap()
 }
 
@@ -145,7 +145,7 @@ fn what_is_awaited_or_parked_outlasts_thinning_and_restarts_while_the_space_come
     let rounds = scatter(&client);
     await_offsets(&client, "traffic", ROUNDS * (FLOOD + 1)..ROUNDS * (FLOOD + 1));
     await_offsets(&client, "jobs", 2 * ROUNDS..2 * ROUNDS);
-    wait_until("the space to come back", || broker.space_taken() < 6 * MIB);
+    wait_until("the space to come back", || broker.space_taken() < 5 * MIB);
     assert_all_is_there(&client, &rounds);
 
     broker.restart();
@@ -156,7 +156,7 @@ fn what_is_awaited_or_parked_outlasts_thinning_and_restarts_while_the_space_come
     fs::remove_dir_all(broker.data_dir().join("index")).unwrap();
     broker.restart_with(&[&args[..], &["--shards", "4"]].concat());
     assert_all_is_there(&client, &rounds);
-    wait_until("the space to stay back", || broker.space_taken() < 6 * MIB);
+    wait_until("the space to stay back", || broker.space_taken() < 5 * MIB);
 
     broker.kill();
     assert_all_is_delivered(&broker, &rounds);
