@@ -73,9 +73,7 @@ fn the_broker_keeps_the_newest_that_fit_its_size_and_gives_the_space_back() {
     flood(&client, "newer", 64);
     let disk = || client.status().unwrap().disk;
     wait_until("the topics to shrink", || disk().held_bytes <= 2 * MIB);
-    wait_until("the space to come back", || {
-        broker.space_taken() < 8 * MIB && disk().reclaimed_bytes > 8 * MIB
-    });
+    wait_until("the space to come back", || broker.log_bytes() < 6 * MIB && disk().reclaimed_bytes > 8 * MIB);
     let kept = held_offsets(&client, "newer");
     assert!(kept.end == 64 && kept.clone().count() as u64 * BULKY_BYTES >= MIB, "{kept:?}");
     assert_eq!(broker.bodies("newer").len(), kept.count());

@@ -145,7 +145,7 @@ fn what_is_awaited_or_parked_outlasts_thinning_and_restarts_while_the_space_come
     let rounds = scatter(&client);
     await_offsets(&client, "traffic", ROUNDS * (FLOOD + 1)..ROUNDS * (FLOOD + 1));
     await_offsets(&client, "jobs", 2 * ROUNDS..2 * ROUNDS);
-    wait_until("the space to come back", || broker.space_taken() < 5 * MIB);
+    wait_until("the space to come back", || broker.log_bytes() < 3 * MIB);
     assert_all_is_there(&client, &rounds);
 
     broker.restart();
@@ -156,7 +156,7 @@ fn what_is_awaited_or_parked_outlasts_thinning_and_restarts_while_the_space_come
     fs::remove_dir_all(broker.data_dir().join("index")).unwrap();
     broker.restart_with(&[&args[..], &["--shards", "4"]].concat());
     assert_all_is_there(&client, &rounds);
-    wait_until("the space to stay back", || broker.space_taken() < 5 * MIB);
+    wait_until("the space to stay back", || broker.log_bytes() < 3 * MIB);
 
     broker.kill();
     assert_all_is_delivered(&broker, &rounds);

@@ -50,8 +50,8 @@ pub fn space_taken(dir: &Path) -> u64 {
 }
 
 impl Broker {
-    /// What its data directory takes on the disk.
-    pub fn space_taken(&self) -> u64 {
-        space_taken(&self.data_dir())
+    /// What its log takes on the disk.
+    pub fn log_bytes(&self) -> u64 {
+        space_taken(&self.data_dir().join("log"))
     }
 }
