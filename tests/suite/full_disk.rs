@@ -113,7 +113,7 @@ fn a_pipeline_stops_at_the_refusal_and_a_patient_one_goes_on_in_order_as_room_is
     let error = wait_for("a refusal", failure);
     assert!(error.code() == ErrorCode::DiskFull && error.to_string().contains("forgotten"), "{error}");
 
-    let total = LIMIT / BULKY_BYTES;
+    let total = stored + 32;
     let producer = client.producer("hog").retries(u32::MAX).buffer_bytes(MIB as usize / 2).open().unwrap();
     thread::scope(|scope| {
         scope.spawn(|| {
