@@ -168,7 +168,13 @@ impl Streams {
                 }
                 _ => Some(*it),
             });
-            Stream { stretches: stretches.collect(), ..*stream }
+            let mut stretches = SmallVec::from_iter(stretches);
+            // A pending send may have pushed out all that is applied. The stream must still know where it goes on.
+            let answered = stream.stretches.first().and_then(|pending| pending.first.checked_sub(1));
+            if let Some(first) = answered.filter(|_| stretches.is_empty()) {
+                stretches.push(Stretch { first, count: 1, placed: Some(Placed::Duplicate) });
+            }
+            Stream { stretches, ..*stream }
         });
         saved.filter(|saved| !saved.stretches.is_empty()).collect()
     }
