@@ -1,6 +1,6 @@
 //! What a shard does that no request waits on: passing on its state's news, and ending leases on time.
 
-use super::{Phase, Shard, Trigger};
+use super::{Shard, Trigger};
 use crate::engine::links::ToWriter;
 use crate::engine::local::timeout;
 use std::{mem::take, rc::Rc};
@@ -33,7 +33,7 @@ impl Shard {
     }
 
     pub(super) async fn keep_time(self: Rc<Self>) {
-        self.reached(Phase::Serving).await;
+        self.serving().await;
         loop {
             self.decide(|state, log| state.tick(self.now(), log));
             let alarm = self.state.borrow().next_alarm();

@@ -1,6 +1,6 @@
 //! Expiring this shard's queues, which means looking their oldest records up first.
 
-use super::{Phase, Shard};
+use super::Shard;
 use crate::broker::{Cut, Passed, Scope};
 use crate::model::{QueueId, Result, Timestamp, TopicId};
 use crate::runtime;
@@ -16,7 +16,7 @@ const LOOKUP_BYTES: (u64, u64) = (256 << 10, 4 << 20);
 impl Shard {
     /// Expires what passes its age, for ever.
     pub(super) async fn expire_by_age(self: Rc<Self>) {
-        self.reached(Phase::Serving).await;
+        self.serving().await;
         while !self.is_stopping() {
             let (turn, now) = (self.expiring.lock().await, self.now().earlier());
             let (due, parked) = {

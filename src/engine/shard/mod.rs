@@ -157,7 +157,8 @@ impl Shard {
 
     /// Waits until the log has been recovered.
     pub(super) async fn serving(&self) {
-        self.reached(Phase::Serving).await;
+        // A replay that fails halts the shard with a state that nothing may decide from.
+        self.phase_changed.until(|| matches!(self.phase.get(), Phase::Serving | Phase::Stopping)).await;
     }
 
     /// Waits until new requests are to be refused.
@@ -204,7 +205,7 @@ impl Shard {
 
     async fn serve_peer(self: Rc<Self>, channel: SharedReceiver<ToPeer>) {
         let channel = channel.connect().await;
-        self.reached(Phase::Serving).await;
+        self.serving().await;
         while let Some(ToPeer { catalog_version, jobs }) = channel.recv().await {
             self.catalog_changed.until(|| self.catalog_version() >= catalog_version).await;
             jobs.into_inner().into_iter().for_each(|job| job(&self));

@@ -1,6 +1,6 @@
 //! Moving messages, which means reading them first: out of their wait, and out of a queue that they failed in.
 
-use super::{Phase, Read, Shard};
+use super::{Read, Shard};
 use crate::broker::{Failure, Log, Need, Now, State};
 use crate::model::{Batch, Error, FoundPlace, QueueId, Result, StoredBatch};
 use crate::runtime;
@@ -18,7 +18,7 @@ const MOVE_BYTES_MAX: usize = 128 << 10;
 impl Shard {
     /// Releases parked records as they come due, for ever. They take their turn with producers' sends.
     pub(super) async fn release_parked(self: Rc<Self>) {
-        self.reached(Phase::Serving).await;
+        self.serving().await;
         // A stopping broker still owes the commits that it has taken.
         let takes_due = || !self.is_stopping() && !self.common.is_out_of_space();
         let has_work = || self.state.borrow().has_leaving(takes_due());
