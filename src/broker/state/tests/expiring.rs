@@ -21,7 +21,7 @@ impl Rig {
         self.decide(self.owner(QUEUE), |state, _, log| state.expire(QUEUE, passed, log))
     }
 
-    fn move_to(&mut self, offset: u64, how: Move) {
+    fn place_at(&mut self, offset: u64, how: Move) {
         self.decide(self.owner(QUEUE), |state, _, log| state.move_group(GROUP, QUEUE, offset, how, log))
             .unwrap();
     }
@@ -37,7 +37,7 @@ fn expiry_stops_at_the_record_that_a_group_is_in() {
     let mut rig = Rig::new();
     [&["a", "b"], &["c", "d"]].into_iter().for_each(|bodies| rig.send(bodies));
     assert_eq!(rig.passable().bytes, 0, "a group that has never been there is owed all");
-    rig.move_to(3, Move::First);
+    rig.place_at(3, Move::First);
     assert!(rig.expire(rig.passable()));
     rig.commit();
     assert_eq!((rig.standing(), rig.state().held_bytes()), ((2, 3, 0), RECORD_BYTES));
@@ -47,14 +47,14 @@ fn expiry_stops_at_the_record_that_a_group_is_in() {
 fn a_reset_and_an_expiry_that_cross_lose_nothing_unseen() {
     let mut rig = Rig::new();
     rig.send(&["a", "b"]);
-    rig.move_to(2, Move::First);
+    rig.place_at(2, Move::First);
     let passed = rig.passable();
-    rig.move_to(0, Move::Reset);
+    rig.place_at(0, Move::Reset);
     assert!(!rig.expire(passed), "the reset came while the records were being looked up");
 
-    rig.move_to(2, Move::Reset);
+    rig.place_at(2, Move::Reset);
     assert!(rig.expire(passed));
-    rig.move_to(0, Move::Reset);
+    rig.place_at(0, Move::Reset);
     rig.commit();
     assert_eq!(rig.standing(), (2, 2, 0), "a reset goes no further back than an expiry that is pending");
 }
