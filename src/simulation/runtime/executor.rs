@@ -80,8 +80,10 @@ pub fn kill_cores() {
 }
 
 fn drop_tasks(is_doomed: impl Fn(Lane) -> bool) {
-    let doomed: Vec<_> = EXECUTOR
-        .with_borrow_mut(|executor| executor.tasks.extract_if(.., |_, slot| is_doomed(slot.lane)).collect());
+    let take = |executor: &RefCell<Executor>| {
+        Vec::from_iter(executor.borrow_mut().tasks.extract_if(.., |_, slot| is_doomed(slot.lane)))
+    };
+    let doomed = EXECUTOR.try_with(take);
     drop(doomed);
 }
 
