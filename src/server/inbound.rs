@@ -91,16 +91,6 @@ impl<'a> Inbound<'a> {
             if size == Some(self.partial.len()) {
                 return Ok(std::mem::take(&mut self.partial).freeze());
             }
-            if size.is_some_and(|size| size > UNCHARGED_BYTES_MAX)
-                && !assembly.is_ready()
-                && self.overdrawn.is_none()
-            {
-                let returned = async {
-                    assembly.ready().await;
-                    None
-                };
-                self.overdrawn = returned.or(async { Some(overdraft.acquire(1).await) }).await;
-            }
             // Always through the reactor, even with bytes waiting, so that one busy connection cannot hold the core.
             if self.partial.is_empty() {
                 self.socket.readable().await?;
@@ -110,6 +100,17 @@ impl<'a> Inbound<'a> {
                 let is_in_the_way =
                     || (self.charge.is_some() || self.overdrawn.is_some()) && overdraft.is_wanted();
                 unless_stalled(self.socket.readable(), is_in_the_way).await.ok_or_else(stalled)??;
+            }
+            // Nothing may be awaited from here until the charge, or any number could pass on the same credit.
+            if size.is_some_and(|size| size > UNCHARGED_BYTES_MAX)
+                && !assembly.is_ready()
+                && self.overdrawn.is_none()
+            {
+                let returned = async {
+                    assembly.ready().await;
+                    None
+                };
+                self.overdrawn = returned.or(async { Some(overdraft.acquire(1).await) }).await;
             }
             self.receive(size)?;
         }
