@@ -41,6 +41,8 @@ pub struct Rules {
     pub checks_max: u32,
     /// For topics with no age of their own.
     pub retention_ms: u64,
+    /// What topics, their queues and groups may take in memory, on all shards together.
+    pub catalog_bytes_max: usize,
     /// From here on, for each shard.
     pub transactions_max: usize,
     pub streams_max: usize,

@@ -47,7 +47,7 @@ pub struct Config {
     pub retention_bytes: Option<u64>,
     /// The most that the data directory takes. Default: what its file system has.
     pub disk_limit: Option<u64>,
-    /// The budget that buffers and caches share. Default: 1 GiB.
+    /// The budget that buffers and caches share. Default: 1 GiB, or half of the cgroup's limit if that is less.
     pub memory_bytes: u64,
     /// Added to every sync, to show how a slower disk would do. Default: none.
     pub sync_delay: Duration,
@@ -167,6 +167,7 @@ impl Config {
             check_interval_ms: ms(&self.transaction_check_interval),
             checks_max: self.transaction_checks_max,
             retention_ms: u64::try_from(self.retention.as_millis()).unwrap_or(u64::MAX),
+            catalog_bytes_max: self.memory_bytes as usize,
             transactions_max: share / 16 / 128,
             streams_max: share / 32 / 256,
             idempotency_keys_max: share / 16 / 48,
@@ -174,8 +175,7 @@ impl Config {
     }
 }
 
-/// The sizes that follow from the settings. The shares of memory add up to under three quarters of the
-/// budget; the rest is for queues, connections and the allocator's slack.
+/// The sizes that follow from the settings. The shares of memory are never all full at once.
 #[derive(Clone, Copy, Debug)]
 pub struct Sizes {
     pub segment: u64,
@@ -234,9 +234,11 @@ impl Sizes {
         }
     }
 
-    /// What is left of the tail cache beside so many parked records. The first half of their limit is free.
-    pub fn tail_beside(&self, parked: usize) -> usize {
+    /// What is left of the tail cache beside so many parked records, and topics and groups that take `catalog_bytes`.
+    /// The first half of the former's limit is free, and of the latter as much as the cache has.
+    pub fn tail_beside(&self, parked: usize, catalog_bytes: usize) -> usize {
         self.tail
+            .saturating_sub(catalog_bytes.saturating_sub(self.tail))
             .saturating_sub(parked.saturating_sub(self.parked / 2) * PARKED_RECORD_BYTES)
             .max(self.tail / 8)
     }

@@ -1,6 +1,6 @@
 //! What the engine needs of the machine: io_uring, locked memory and CPUs.
 
-use super::{Config, ServerError};
+use super::{Config, ServerError, watchdog::Watch};
 use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
 use io_uring::{IoUring, Probe, opcode};
 use rustix::process::{Resource, getrlimit};
@@ -82,7 +82,12 @@ pub struct Seat {
 }
 
 impl Seat {
-    /// Makes this thread's executor.
+    /// Runs `work` on an executor of this thread's own.
+    pub fn run<T>(self, work: impl Future<Output = T>) -> Result<T, ServerError> {
+        let watch = Watch::new().map_err(|cause| ServerError::Core { cause })?;
+        Ok(self.executor()?.run(watch.over(work)))
+    }
+
     pub fn executor(self) -> Result<LocalExecutor, ServerError> {
         if let Err(cause) = refuse_buffer_registration() {
             tracing::debug!("glommio's buffer pool will use locked memory: {cause}");

@@ -19,6 +19,7 @@ mod remoting_config;
 mod shard;
 mod space;
 mod threads;
+mod watchdog;
 mod writer;
 
 pub use clock::ClockOffset;

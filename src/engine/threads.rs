@@ -69,12 +69,12 @@ impl Engine {
             Role::Shard(number) => (format!("shard-{number}"), seating.shards[number]),
         };
         let run = move || {
-            seat.executor()?.run(async {
+            seat.run(async {
                 let result = core.run().await;
                 // One more turn of the reactor, in which dropped tasks and files are released.
                 glommio::timer::sleep(Duration::from_micros(100)).await;
                 result
-            })
+            })?
         };
         self.threads
             .push(thread::Builder::new().name(name).spawn(run).map_err(|cause| ServerError::Core { cause })?);

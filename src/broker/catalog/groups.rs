@@ -107,19 +107,22 @@ impl Catalog {
         self.groups.values().map(Rc::as_ref)
     }
 
+    pub(super) fn has_dead_letters(&self, topic: &Name) -> bool {
+        topic.as_str().starts_with(DEAD_LETTER_TOPIC_PREFIX) || self.dead_letter_topics.contains(topic)
+    }
+
     /// Those who are owed each of the topic's messages, whether they have been there yet or not.
     pub fn owed(&self, topic: &Name) -> impl Iterator<Item = GroupId> {
         let retrying = topic.as_str().strip_prefix(RETRY_TOPIC_PREFIX);
         let retrying = retrying.and_then(|group| self.group_ids.get(&group.parse::<Name>().ok()?).copied());
-        let has_dead_letters =
-            topic.as_str().starts_with(DEAD_LETTER_TOPIC_PREFIX) || self.dead_letter_topics.contains(topic);
+
         self.readers
             .get(topic)
             .into_iter()
             .flatten()
             .copied()
             .chain(retrying)
-            .chain(has_dead_letters.then_some(OPERATOR))
+            .chain(self.has_dead_letters(topic).then_some(OPERATOR))
     }
 
     pub fn retry_topic(&self, group: &Group) -> Option<&Topic> {

@@ -5,11 +5,17 @@ mod groups;
 pub use groups::{Need, OPERATOR, retry_topic_name};
 
 use crate::hashing::HashMap;
-use crate::model::codec::encoded;
+use crate::model::codec::{Encode, encoded};
 use crate::model::limits::{TOPIC_NAME_BYTES_MAX, TOPIC_QUEUES_MAX, TOPICS_MAX, WAIT_MS_MAX};
-use crate::model::{Error, ErrorCode, GroupId, Name, QueueId, Result, Topic, TopicChange, TopicId};
+use crate::model::{
+    Error, ErrorCode, GroupId, Name, QueueId, RETRY_TOPIC_PREFIX, Result, Topic, TopicChange, TopicId,
+};
 use crate::store::fact::{Group, Listing, Setting};
 use std::{collections::BTreeSet, rc::Rc};
+
+/// What a topic or a group takes in each copy besides its text, and what a queue takes once it has been used.
+const ENTRY_BYTES: usize = 300;
+const QUEUE_BYTES: usize = 300;
 
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
@@ -23,6 +29,9 @@ pub struct Catalog {
     dead_letter_topics: BTreeSet<Name>,
     /// The topics that have a size of their own, or drop what is not consumed.
     bounded: BTreeSet<TopicId>,
+    /// What one copy takes in memory, roughly, and how many queues its topics have.
+    bytes: usize,
+    queues: usize,
     is_closed: bool,
     /// The highest id so far. Topics and groups draw from one series.
     last_id: u32,
@@ -146,8 +155,45 @@ impl Catalog {
         Ok(self.last_id + 1)
     }
 
+    /// What the copies of so many shards and the planned one take, with the queues.
+    #[inline]
+    pub fn memory_bytes(&self, shards: usize) -> usize {
+        self.bytes * (shards + 1) + self.queues * QUEUE_BYTES
+    }
+
+    /// Whether `setting` would take more memory, for something that a failed message does not need.
+    pub fn is_growth(&self, setting: &Setting) -> bool {
+        match setting {
+            Setting::Topic(Topic { name, labels, .. }) => {
+                // A change of retention is no growth: it may be what frees the disk.
+                let has_more_text = self.topics.get(name).is_none_or(|known| known.labels != *labels);
+                let ((bytes, queues), before) = (setting.weight(), self.weight_before(setting));
+                let is_needed = name.as_str().starts_with(RETRY_TOPIC_PREFIX) || self.has_dead_letters(name);
+                ((bytes > before.0 && has_more_text) || queues > before.1) && !is_needed
+            }
+            Setting::Group(group) => !self.has_group(group.id),
+            _ => false,
+        }
+    }
+
+    /// That of what `setting` replaces or deletes.
+    fn weight_before(&self, setting: &Setting) -> (usize, usize) {
+        match setting {
+            Setting::Topic(Topic { id, .. }) | Setting::TopicDeleted(id) => {
+                self.topic_by_id(*id).map_or((0, 0), topic_weight)
+            }
+            Setting::Group(Group { id, .. }) | Setting::GroupDeleted(id) => {
+                self.groups.get(id).map_or((0, 0), |it| group_weight(it))
+            }
+            Setting::Writable(_) => (0, 0),
+        }
+    }
+
     pub fn apply(&mut self, setting: &Setting) {
         self.version += 1;
+        let ((bytes, queues), (bytes_before, queues_before)) =
+            (setting.weight(), self.weight_before(setting));
+        (self.bytes, self.queues) = (self.bytes + bytes - bytes_before, self.queues + queues - queues_before);
         match setting {
             Setting::Topic(topic) => {
                 self.last_id = self.last_id.max(topic.id.0);
@@ -212,6 +258,25 @@ impl Catalog {
         catalog.dead_letter_topics.extend(saved.dead_letter_topics);
         Self { last_id: saved.last_id, version: saved.version, ..catalog }
     }
+}
+
+impl Setting {
+    /// Its bytes in one copy of the catalog, and its queues.
+    fn weight(&self) -> (usize, usize) {
+        match self {
+            Self::Topic(topic) => topic_weight(topic),
+            Self::Group(group) => group_weight(group),
+            _ => (0, 0),
+        }
+    }
+}
+
+fn topic_weight(topic: &Topic) -> (usize, usize) {
+    (ENTRY_BYTES + topic.encoded().len(), topic.queues as usize)
+}
+
+fn group_weight(group: &Group) -> (usize, usize) {
+    (ENTRY_BYTES + 2 * group.encoded().len(), 0)
 }
 
 /// The id of the topic's queue number `index`, if it has one.

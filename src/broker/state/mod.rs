@@ -193,6 +193,14 @@ impl State {
         assert_eq!(self.shard, SETTINGS_SHARD);
         let planned = self.planned.get_or_insert_with(|| self.catalog.clone());
         let (settings, value) = decide(planned, &mut self.rosters)?;
+        let (settings, is_full) =
+            (Vec::from_iter(settings), planned.memory_bytes(self.shards) >= self.rules.catalog_bytes_max);
+        if is_full && settings.iter().any(|setting| planned.is_growth(setting)) {
+            return Err(Error::new(
+                ErrorCode::Full,
+                "the broker has as many topics, queues and groups as --memory allows",
+            ));
+        }
         for setting in settings {
             planned.apply(&setting);
             log(&Fact::Setting(setting), Body::default());

@@ -117,7 +117,8 @@ impl Shard {
 
     /// Parked records take their memory from the tail cache.
     fn trim_tail(&self, log_end: u64) {
-        let bytes = self.common.sizes.tail_beside(self.common.scheduled.load(Relaxed));
+        let catalog_bytes = self.state.borrow().catalog().memory_bytes(self.common.shards);
+        let bytes = self.common.sizes.tail_beside(self.common.scheduled.load(Relaxed), catalog_bytes);
         self.log.forget_before(log_end.saturating_sub(bytes as u64));
     }
 

@@ -361,6 +361,7 @@ impl Rig {
             check_interval_ms: 60_000,
             checks_max: 15,
             retention_ms: 72 * 3600 * 1000,
+            catalog_bytes_max: 1 << 20,
             transactions_max: 1000,
             streams_max: 1000,
             idempotency_keys_max: 3,

@@ -197,3 +197,16 @@ fn settings_are_decided_against_pending_ones() {
     assert_eq!(again.unwrap_err().code(), ErrorCode::TopicExists);
     assert!(rig.state().catalog().topic(&name("new")).is_err());
 }
+
+#[test]
+fn topics_stop_at_what_memory_allows_until_one_is_deleted() {
+    let mut rig = Rig::new();
+    let create =
+        |rig: &mut Rig, topic: &str| rig.set(|catalog| catalog.create_topic(name(topic), 4096, false));
+    create(&mut rig, "large").unwrap();
+    assert_eq!(create(&mut rig, "more").unwrap_err().code(), ErrorCode::Full);
+    let dead_letters = Need::Queues { topic: name("%DLQ%billing"), count: 1 };
+    rig.set(|catalog| catalog.provide(dead_letters)).unwrap();
+    rig.set(|catalog| Ok(Some(Setting::TopicDeleted(catalog.topic(&name("large"))?.id)))).unwrap();
+    create(&mut rig, "more").unwrap();
+}
