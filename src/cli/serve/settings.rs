@@ -60,7 +60,7 @@ pub struct Settings {
     #[arg(long, value_name = "SIZE")]
     #[serde(deserialize_with = "as_a_flag")]
     disk_limit: Option<ByteSize>,
-    /// The budget that buffers and caches share [default: 1GiB, or less under a cgroup's limit]
+    /// The budget that buffers and caches share [default: 1GiB, or half of the cgroup's limit if that is less]
     #[arg(long, value_name = "SIZE")]
     #[serde(deserialize_with = "as_a_flag")]
     memory: Option<ByteSize>,
