@@ -39,6 +39,8 @@ impl Filter {
         }
         tags.sort_unstable();
         tags.dedup();
+        // In this order it may need one more space, and what is stored must read back.
+        check_length(&expression_of(&tags))?;
         let bits = tags.iter().fold(0, |bits, tag| bits | tag_bit(tag));
         Ok(Self(Some(Arc::new(Selector::Tags(tags, bits)))))
     }
@@ -89,6 +91,18 @@ pub fn tag_bit(tag: &str) -> u64 {
     1 << (crc32fast::hash(tag.as_bytes()) % u64::BITS)
 }
 
+/// The shortest expression for `tags`. A space keeps a tag's last `|` out of the separator.
+fn expression_of(tags: &[String]) -> String {
+    let mut text = String::new();
+    for tag in tags {
+        if !text.is_empty() {
+            text.push_str(if text.ends_with('|') { " ||" } else { "||" });
+        }
+        text.push_str(tag);
+    }
+    text
+}
+
 fn check_length(text: &str) -> Result<()> {
     if text.len() > FILTER_BYTES_MAX {
         return Err(Error::over_limit("bytes in a filter", text.len(), FILTER_BYTES_MAX));
@@ -129,7 +143,7 @@ impl Encode for Filter {
     fn encode(&self, out: &mut impl Sink) {
         match self.0.as_deref() {
             None => 0u8.encode(out),
-            Some(Selector::Tags(tags, _)) => (1u8, tags.join("||")).encode(out),
+            Some(Selector::Tags(tags, _)) => (1u8, expression_of(tags)).encode(out),
             Some(Selector::Sql(text, _)) => (2u8, text.clone()).encode(out),
         }
     }

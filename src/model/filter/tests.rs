@@ -252,3 +252,13 @@ fn any_text_is_parsed_or_refused_with_a_position_inside_it() {
     }
     assert!(parsed > 100);
 }
+
+#[test]
+fn a_tag_may_end_in_half_of_the_separator() {
+    for expression in ["a| || c", "{| || |", "|a| || |b|"] {
+        let filter = Filter::tags(expression).unwrap();
+        assert_eq!(Reader::new(&filter.encoded()).read_last(), Ok(filter));
+    }
+    let longest = format!("{}||a|", "b".repeat(FILTER_BYTES_MAX - 4));
+    assert_eq!(Filter::tags(&longest).unwrap_err().code(), ErrorCode::LimitExceeded);
+}
