@@ -33,6 +33,9 @@ pub mod server;
 #[cfg(feature = "server")]
 pub mod testing;
 
+#[cfg(all(feature = "server", any(test, fuzzing)))]
+pub mod fuzzing;
+
 #[cfg(feature = "client")]
 pub mod client;
 

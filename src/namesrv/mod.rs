@@ -25,6 +25,9 @@ pub use registrar::{BrokerIdentity, Registrar, check_host_and_port};
 pub use registration::TopicRoute;
 pub use server::NameServer;
 
+#[cfg(any(test, fuzzing))]
+pub(crate) use registration::Registration;
+
 use std::sync::{Mutex, MutexGuard};
 
 fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {

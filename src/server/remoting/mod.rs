@@ -25,3 +25,6 @@ mod transactions;
 
 pub use office::{Front, Identity, Office};
 pub use session::Session;
+
+#[cfg(any(test, fuzzing))]
+pub use {incoming::Envelope, subscription::Heartbeat};

@@ -18,6 +18,11 @@ pub use rows::{KeyRow, OnceRow, ParkedRow, QueueRow, Row, Runs};
 
 use crate::model::QueueId;
 
+#[cfg(any(test, fuzzing))]
+pub mod formats {
+    pub use super::run::{PAGE_BYTES, Page, Seed, encode, page_rows};
+}
+
 pub const FOLDER: &str = "index";
 
 /// Which of `shards` owns a queue. Consecutive queues go to consecutive shards, and topics are staggered.

@@ -37,3 +37,9 @@ pub use spans::Span;
 pub use submission::Submission;
 pub use thin::ThinWriter;
 pub use walk::Walk;
+
+#[cfg(any(test, fuzzing))]
+pub mod formats {
+    pub use super::frame::{HEADER_BYTES, Header as FrameHeader};
+    pub use super::thin::ThinFile;
+}

@@ -1,0 +1,2 @@
+#![no_main]
+ringmq_fuzz::target!("request");
