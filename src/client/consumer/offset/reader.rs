@@ -39,7 +39,7 @@ pub struct Member {
 }
 
 enum Event {
-    Fetched(Answer),
+    Fetched(u32, Result<Fetched>),
     Reassigned(u64, Vec<QueueOffset>),
     Failed(Error),
     Finished,
@@ -90,7 +90,7 @@ impl Part for Reader {
             }
             self.send_fetches();
             match self.next_event().await {
-                Event::Fetched((queue, answer)) => match answer.and_then(|it| expect_reply!(it, Fetched)) {
+                Event::Fetched(queue, answer) => match answer {
                     Ok(fetched) => self.take_up(queue, fetched),
                     Err(error) => {
                         // The other queues' fetches most likely fail alike, and one report is enough.
@@ -135,7 +135,11 @@ impl Reader {
                 None => future::pending().await,
             }
         };
-        membership.or(async { Event::Fetched(self.answers.1.next().await.expect(DRIVER_LIVES)) }).await
+        let fetched = async {
+            let (queue, answer) = self.answers.1.next().await.expect(DRIVER_LIVES);
+            Event::Fetched(queue, answer.and_then(|it| expect_reply!(it, Fetched)))
+        };
+        membership.or(fetched).await
     }
 
     fn send_fetches(&mut self) {
