@@ -24,6 +24,7 @@ fn empty_state() -> State {
         transactions_max: 100,
         streams_max: 100,
         idempotency_keys_max: 100,
+        catalog_bytes_max: 1 << 20,
     };
     State::new(0, 1, rules, NOW.wall)
 }
