@@ -1,6 +1,7 @@
 //! The command line. Results go to stdout; notes, logs and errors go to stderr.
 
 mod args;
+mod backup;
 mod bench;
 mod brokers;
 mod consume;
@@ -14,6 +15,7 @@ mod produce;
 mod render;
 mod serve;
 mod status;
+mod store;
 mod target;
 mod tickets;
 mod timer;
@@ -64,6 +66,10 @@ enum Command {
     Transaction(transaction::Transactions),
     /// Show a broker's release, settings and counters
     Status(status::Status),
+    /// Verify, dump and repair a stopped broker's data directory
+    Store(store::Store),
+    /// Copy a running or stopped broker's log, on its host, to a directory that `serve` can open
+    Backup(backup::Backup),
     /// Measure throughput and latency
     Bench(bench::Bench),
 }
@@ -82,6 +88,8 @@ impl Command {
             Self::Timer(command) => block_on(command.run()),
             Self::Transaction(command) => block_on(command.run()),
             Self::Status(command) => block_on(command.run()),
+            Self::Store(command) => command.run(),
+            Self::Backup(command) => command.run(),
             Self::Bench(command) => command.run(),
         }
     }

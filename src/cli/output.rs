@@ -75,7 +75,7 @@ pub fn excerpt(text: &str) -> String {
 }
 
 /// A user's text on one line, with nothing in it that a terminal would obey.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     escape(text, |unsafe_char| unsafe_char.escape_default().to_string())
 }
 

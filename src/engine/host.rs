@@ -88,7 +88,7 @@ impl Seat {
         Ok(self.executor()?.run(watch.over(work)))
     }
 
-    pub fn executor(self) -> Result<LocalExecutor, ServerError> {
+    fn executor(self) -> Result<LocalExecutor, ServerError> {
         if let Err(cause) = refuse_buffer_registration() {
             tracing::debug!("glommio's buffer pool will use locked memory: {cause}");
         }

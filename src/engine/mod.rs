@@ -14,6 +14,7 @@ mod keeper;
 mod links;
 mod local;
 mod memory;
+pub mod offline;
 mod operations;
 mod remoting_config;
 mod shard;

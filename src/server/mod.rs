@@ -25,6 +25,7 @@ mod stall;
 #[cfg(any(test, fuzzing))]
 pub(crate) use remoting::{Envelope, Heartbeat};
 
+pub use crate::engine::offline;
 pub use crate::engine::{ClockOffset, Config, Listen, RemotingConfig, ServerError, Stopper};
 pub use crate::store::disk::SimulatedDisk;
 pub use crate::store::{Damage, StoreError};

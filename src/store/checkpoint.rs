@@ -34,6 +34,13 @@ encoded! {
     }
 }
 
+impl Part {
+    /// A snapshot's, which have no indexes.
+    pub fn all_of(snapshot: &Snapshot) -> Vec<Self> {
+        snapshot.parts.iter().map(|state| Self { state: state.clone(), ..Self::default() }).collect()
+    }
+}
+
 impl Checkpoint {
     /// The published checkpoint, if there is one that can be used.
     pub async fn load(log: &Log) -> Result<Option<Self>> {
@@ -52,11 +59,11 @@ impl Checkpoint {
 
     /// What a log has without one: its snapshot, or else its origin. Nothing before the tip is indexed.
     pub async fn unindexed(log: &Log) -> Result<Self> {
-        let Snapshot { tip, parts } = match Snapshot::load(log).await? {
+        let snapshot = match Snapshot::load(log).await? {
             Some(snapshot) => log.confirm(&snapshot.tip).await.map(|()| snapshot)?,
             None => Snapshot { tip: Tip::origin(log.id, log.segment_at(0)?), parts: Vec::new() },
         };
-        let parts = parts.into_iter().map(|state| Part { state, ..Part::default() }).collect();
+        let (tip, parts) = (snapshot.tip, Part::all_of(&snapshot));
         Ok(Self { tip, generations: Vec::new(), next_generation: 0, parts })
     }
 

@@ -8,6 +8,7 @@ mod error;
 pub mod fact;
 pub mod index;
 pub mod log;
+pub mod offline;
 pub mod record;
 
 pub use error::{Damage, StoreError};

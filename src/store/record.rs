@@ -14,7 +14,7 @@ use bytes::Bytes;
 pub const BODY_BYTES_TARGET: usize = 64 << 10;
 /// The most messages that a queue's record can have. Each is numbered by a position from the record's on.
 pub const MESSAGES_MAX: u64 = (BODY_BYTES_TARGET / MESSAGE_BYTES_MIN) as u64;
-const MESSAGE_BYTES_MIN: usize = 32;
+pub const MESSAGE_BYTES_MIN: usize = 32;
 /// Room for a hash of every key that a batch can have.
 const HEADER_BYTES_MAX: usize = 256 << 10;
 const PREFIX_BYTES: usize = 16;
@@ -62,6 +62,11 @@ impl Body {
         }
         let (count, checksum) = (batch.count(), crc32fast::hash(batch.bytes()));
         Self { bytes: batch.into_bytes(), count, tags, keys, has_idempotency_key, checksum }
+    }
+
+    /// One that is not messages.
+    pub fn opaque(bytes: Bytes) -> Self {
+        Self { checksum: crc32fast::hash(&bytes), bytes, ..Self::default() }
     }
 
     /// The bodies of the records that will hold `batch`.

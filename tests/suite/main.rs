@@ -34,3 +34,4 @@ mod remoting;
 mod retention;
 mod rocketmq_config;
 mod serve;
+mod store_tools;

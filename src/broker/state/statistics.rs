@@ -2,6 +2,7 @@
 
 use super::State;
 use crate::model::{GroupId, QueueId, Timestamp};
+use rangemap::RangeSet;
 
 impl State {
     /// This shard's queues that have messages.
@@ -14,6 +15,15 @@ impl State {
         let (backlog, progress) = (self.backlog(group, queue), self.progress(group, queue));
         let pulled_to = progress.filter(|it| !it.is_reset_unheard).map_or(0, |it| it.pulled_to);
         (backlog.end - backlog.unfinished + backlog.leased).max(pulled_to).min(backlog.end)
+    }
+
+    /// The offsets that each group has finished, in each queue where it has a place.
+    pub fn finished(&self) -> impl Iterator<Item = (GroupId, QueueId, &RangeSet<u64>)> {
+        self.queues.iter().flat_map(|(id, queue)| {
+            queue.groups.iter().filter_map(|(group, progress)| {
+                Some((*group, *id, &progress.applied().filter(|done| done.is_placed)?.offsets))
+            })
+        })
     }
 
     /// How many parked records are due, and wait to be released.

@@ -32,11 +32,24 @@ impl DirectDisk {
         for parent in root.ancestors().skip(1).take(missing) {
             fs::File::open(parent).and_then(|parent| parent.sync_all()).map_err(failed("sync", parent))?;
         }
-        let lock = fs::File::open(&root).map_err(failed("open", &root))?;
+        let disk = Self { root, sync_delay };
+        disk.take_lock().map(|lock| (disk, lock))
+    }
+
+    /// A directory as it is, which a broker may be using.
+    pub fn unlocked(root: &Path) -> Result<Self> {
+        Ok(Self {
+            root: std::path::absolute(root).map_err(failed("find", root))?,
+            sync_delay: Duration::ZERO,
+        })
+    }
+
+    pub fn take_lock(&self) -> Result<DirectoryLock> {
+        let lock = fs::File::open(&self.root).map_err(failed("open", &self.root))?;
         match lock.try_lock() {
-            Ok(()) => Ok((Self { root, sync_delay }, DirectoryLock(lock))),
-            Err(fs::TryLockError::WouldBlock) => Err(StoreError::Locked { path: root }),
-            Err(fs::TryLockError::Error(cause)) => Err(failed("lock", &root)(cause)),
+            Ok(()) => Ok(DirectoryLock(lock)),
+            Err(fs::TryLockError::WouldBlock) => Err(StoreError::Locked { path: self.root.clone() }),
+            Err(fs::TryLockError::Error(cause)) => Err(failed("lock", &self.root)(cause)),
         }
     }
 

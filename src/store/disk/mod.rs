@@ -87,7 +87,11 @@ impl dyn Disk + '_ {
         if !self.list(folder).await?.iter().any(|found| found == name) {
             return Ok(None);
         }
-        let file = self.open(&format!("{folder}/{name}"), Access::Read).await?;
-        file.read(0, round_up(file.size().await? as usize + 1)).await.map(Some)
+        self.read_file(&format!("{folder}/{name}")).await.map(Some)
+    }
+
+    pub async fn read_file(&self, name: &str) -> Result<Bytes> {
+        let file = self.open(name, Access::Read).await?;
+        file.read(0, round_up(file.size().await? as usize + 1)).await
     }
 }

@@ -53,6 +53,22 @@ impl Generation {
         format!("{:020}-{:020}-{part}of{}.{kind}", self.start, self.end, self.shards)
     }
 
+    /// Passes on the rows of a run's file, up to any damaged page, and returns the byte where that starts.
+    pub fn read_run<R: Row>(&self, part: u32, run: &Bytes, mut seen: impl FnMut(R)) -> Option<u64> {
+        for (number, start) in (0..=run.len()).step_by(PAGE_BYTES).enumerate() {
+            let bytes = run.slice(start..run.len().min(start + PAGE_BYTES));
+            let Some(page) = Page::check::<R>(self.seed(part, R::KIND), number, bytes) else {
+                return Some(start as u64);
+            };
+            let rest = page.run_rows.saturating_sub(number * page_rows::<R>());
+            (0..rest.min(page_rows::<R>())).for_each(|slot| seen(page.row(slot)));
+            if rest <= page_rows::<R>() {
+                break;
+            }
+        }
+        None
+    }
+
     fn seed(&self, part: u32, kind: &str) -> Seed {
         Seed(crc32fast::hash(&((*self, part), kind.to_owned()).encoded()))
     }

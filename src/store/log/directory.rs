@@ -27,7 +27,7 @@ fn named(file_name: &str) -> Option<Named> {
 }
 
 /// The files among `names` that make up the log, in order: not those that a thinned file has replaced.
-fn current(names: &[String]) -> Vec<Named> {
+pub fn current(names: &[String]) -> Vec<Named> {
     let (mut files, mut thinned_to) = (Vec::from_iter(names.iter().filter_map(|name| named(name))), 0);
     files.sort_unstable_by_key(|(base, end)| (*base, Reverse(*end)));
     files.retain(|(base, end)| {

@@ -76,13 +76,17 @@ impl Header {
 
     /// The header that `block` starts with, and its checksum, if it is whole and was written for this place.
     pub fn read(block: &[u8], log: LogId, position: u64) -> Option<(Self, u32)> {
+        Self::parse(block).filter(|(header, _)| header.log == log && header.position == position)
+    }
+
+    /// As [`Self::read`], for whichever log and place.
+    pub fn parse(block: &[u8]) -> Option<(Self, u32)> {
         let mut input = Reader::new(block.get(..HEADER_BYTES)?);
         let (magic, checksum): (u32, u32) = input.read().ok()?;
         if magic != MAGIC || crc32fast::hash(input.rest()) != checksum {
             return None;
         }
-        let header: Self = input.read().ok()?;
-        (header.log == log && header.position == position).then_some((header, checksum))
+        Some((input.read().ok()?, checksum))
     }
 
     /// The size on disk.

@@ -35,9 +35,13 @@ impl LogFile {
     }
 
     pub fn name(&self) -> String {
+        format!("{FOLDER}/{}", self.file_name())
+    }
+
+    pub fn file_name(&self) -> String {
         match self.thinned_at {
-            None => segment::name(self.base),
-            Some(_) => format!("{FOLDER}/{}", thin::file_name(self.base..self.end)),
+            None => segment::file_name(self.base),
+            Some(_) => thin::file_name(self.base..self.end),
         }
     }
 

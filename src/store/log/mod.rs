@@ -25,17 +25,17 @@ mod thin;
 mod walk;
 
 pub use appender::{Appender, Written};
-pub use directory::Log;
+pub use directory::{Log, current};
 pub use files::LogFiles;
-pub use frame::{FrameKind, LogId, Tip};
+pub use frame::{FrameKind, HEADER_BYTES as FRAME_HEADER_BYTES, Header, LogId, Tip};
 pub use layout::{Layout, LogFile};
 pub use reader::{Loaded, LogReader};
 pub use scanner::{Scanned, Scanner};
-pub use segment::{FOLDER, SEGMENT_BYTES_MAX, Segment};
-pub use snapshot::Snapshot;
+pub use segment::{FOLDER, FORMAT, SEGMENT_BYTES_MAX, Segment};
+pub use snapshot::{FILE_NAME as SNAPSHOT_FILE_NAME, Snapshot};
 pub use spans::Span;
 pub use submission::Submission;
-pub use thin::ThinWriter;
+pub use thin::{Stretch, ThinFile, ThinWriter};
 pub use walk::Walk;
 
 #[cfg(any(test, fuzzing))]

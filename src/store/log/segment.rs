@@ -58,16 +58,30 @@ impl Segment {
         StoreError::Corrupt { path: disk.path(&self.name()), byte: position - self.base, damage }
     }
 
-    /// Makes the file, durably.
-    pub async fn create(self, disk: &dyn Disk, log: LogId) -> Result<Self> {
+    /// What its file starts with.
+    pub fn header(self, log: LogId) -> Vec<u8> {
         let mut block = Header { magic: MAGIC, format: FORMAT, log, segment: self }.encoded().to_vec();
         crc32fast::hash(&block).encode(&mut block);
-        disk.publish(FOLDER, &file_name(self.base), &block, self.size).await?;
+        block
+    }
+
+    /// Makes the file, durably.
+    pub async fn create(self, disk: &dyn Disk, log: LogId) -> Result<Self> {
+        disk.publish(FOLDER, &file_name(self.base), &self.header(log), self.size).await?;
         Ok(self)
     }
 
     /// Reads and checks the header of the file for `base`.
     pub async fn inspect(disk: &dyn Disk, base: u64) -> Result<(LogId, Self)> {
+        let (log, segment, size) = Self::read_header(disk, base).await?;
+        if size < segment.size {
+            return Err(segment.corrupt(disk, base + size, Damage::Shortened));
+        }
+        Ok((log, segment))
+    }
+
+    /// What the header says, and the size that the file has.
+    pub async fn read_header(disk: &dyn Disk, base: u64) -> Result<(LogId, Self, u64)> {
         let file = disk.open(&name(base), Access::Read).await?;
         let (block, size) = (file.read(0, BLOCK_BYTES).await?, file.size().await?);
         let path = disk.path(&name(base));
@@ -87,9 +101,6 @@ impl Segment {
         if header.segment.base != base {
             return Err(corrupt(0, Damage::Misplaced));
         }
-        if size < header.segment.size {
-            return Err(corrupt(size, Damage::Shortened));
-        }
-        Ok((header.log, header.segment))
+        Ok((header.log, header.segment, size))
     }
 }

@@ -40,7 +40,7 @@ encoded! {
 }
 
 /// The position and the size of records that lay end to end.
-type Stretch = (u64, u32);
+pub type Stretch = (u64, u32);
 
 pub fn file_name(positions: Range<u64>) -> String {
     format!("{:020}-{:020}.thin", positions.start, positions.end)
@@ -126,6 +126,15 @@ impl ThinFile {
     /// Where a chunk lies in the file.
     pub fn bytes_of(&self, number: usize) -> Range<u64> {
         self.chunks[number].byte..self.chunks.get(number + 1).map_or(self.chunks_end, |next| next.byte)
+    }
+
+    /// The positions that a chunk's records are among.
+    pub fn positions_of(&self, number: usize) -> Range<u64> {
+        self.chunks[number].position..self.chunks.get(number + 1).map_or(self.file.end, |next| next.position)
+    }
+
+    pub fn handle(&self) -> &dyn File {
+        &*self.handle
     }
 
     /// A chunk's stretches, in order.
