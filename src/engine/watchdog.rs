@@ -31,8 +31,10 @@ impl Watch {
 
     /// Has the executor that polls `work` woken until that ends.
     pub async fn over<T>(self, work: impl Future<Output = T>) -> T {
-        let note = |waker: &Waker| watched().iter_mut().for_each(|all| all[self.0] = Some(waker.clone()));
-        poll_fn(|context| Poll::Ready(note(context.waker()))).await;
+        let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
+        if let Some(all) = &mut *watched() {
+            all[self.0] = Some(waker);
+        }
         work.await
     }
 }

@@ -59,6 +59,14 @@ pub enum Damage {
 }
 
 impl StoreError {
+    /// The file, if the fault is that a part of one cannot be had.
+    pub(crate) fn unreadable_file(&self) -> Option<&PathBuf> {
+        match self {
+            Self::Corrupt { path, .. } | Self::Io { action: "read", path, .. } => Some(path),
+            _ => None,
+        }
+    }
+
     /// For a file that can be done without.
     pub(crate) fn unless_no_space(self) -> Result<(), Self> {
         if self.is_no_space() { Ok(()) } else { Err(self) }

@@ -164,9 +164,12 @@ impl State {
     /// The topics in `scope` that let parked records be dropped and have some, each with a position and a time that
     /// none of those is before.
     pub fn droppable(&self, scope: Scope) -> impl Iterator<Item = (&Topic, (u64, Timestamp))> {
-        let is_in_scope = move |topic: &Topic| !matches!(scope, Scope::Topic(id) if id != topic.id);
+        let (one, all) = match scope {
+            Scope::Topic(id) => (self.catalog.topic_by_id(id).ok(), None),
+            Scope::Broker | Scope::Consumed => (None, Some(self.catalog.bounded_topics())),
+        };
         let topics =
-            self.catalog.bounded_topics().filter(move |it| it.retention.drops_unconsumed && is_in_scope(it));
+            one.into_iter().chain(all.into_iter().flatten()).filter(|it| it.retention.drops_unconsumed);
         topics.filter_map(|it| {
             Some((it, self.held.get(&it.id).filter(|held| held.parked_bytes > 0)?.parked_since))
         })

@@ -60,7 +60,10 @@ impl<'a> Reclaimer<'a> {
         let log =
             Log { disk: common.disk.clone(), id: self.checkpoint.tip.log, files: common.layout.files() };
         match Snapshot::load(&log).await {
-            Err(cause @ (StoreError::Corrupt { .. } | StoreError::MissingSegment { .. })) => {
+            Err(cause)
+                if cause.unreadable_file().is_some()
+                    || matches!(cause, StoreError::MissingSegment { .. }) =>
+            {
                 tracing::error!("writing the snapshot again from the checkpoint: {cause}");
                 self.restate().await
             }
@@ -114,9 +117,12 @@ impl<'a> Reclaimer<'a> {
                     common.measure().await?;
                 }
                 Err(StoreError::Expired { .. }) if self.keeper.has_ended.get() => {}
-                Err(cause @ (StoreError::Corrupt { .. } | StoreError::Expired { .. })) => {
+                Err(cause)
+                    if cause.unreadable_file().is_some() || matches!(cause, StoreError::Expired { .. }) =>
+                {
                     tracing::error!("a file is kept whole for now: {cause}");
-                    let is_named = |file: &&LogFile| matches!(&cause, StoreError::Corrupt { path, .. } if *path == common.disk.path(&file.name()));
+                    let is_named =
+                        |file: &&LogFile| cause.unreadable_file() == Some(&common.disk.path(&file.name()));
                     self.estimates.note_damaged(*job.files.iter().find(is_named).unwrap_or(&job.seed));
                 }
                 Err(cause) => return Err(cause),
@@ -157,7 +163,7 @@ impl<'a> Reclaimer<'a> {
                 Ok((messages, keys)) => {
                     excess = excess.saturating_sub(self.estimates.correct(generation.number, messages, keys));
                 }
-                Err(cause @ StoreError::Corrupt { .. }) => {
+                Err(cause) if cause.unreadable_file().is_some() => {
                     tracing::error!("cannot tell what has expired: {cause}")
                 }
                 Err(cause) => return Err(cause),

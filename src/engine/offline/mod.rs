@@ -19,10 +19,11 @@ use super::host::{Seat, check_io_uring};
 use crate::broker::is_readable;
 use crate::store::StoreError;
 use crate::store::disk::{DirectDisk, DirectoryLock, Disk};
+use crate::store::log::FOLDER;
 use crate::store::offline::{Inventory, backup, caches, rewrite};
 use examination::Examination;
 use std::ops::ControlFlow;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::{fs, sync::Arc, time::Duration};
 
@@ -62,6 +63,20 @@ pub fn repair(data_dir: &Path) -> Result<Report> {
         let Examination { survey, patches, mut report } = Examination::of(&inventory).await?;
         let disk = &inventory.log.disk;
         if let Some(obstacle) = report.obstacles.first().cloned() {
+            return Err(OfflineError::BeyondRepair { obstacle });
+        }
+        // Its records pass their checksums, and would be taken for this log's.
+        if let Some(file) = inventory.misplaced_segment() {
+            let path = disk.path(&file.name());
+            let obstacle =
+                format!("{} belongs to another log or position: move it away first", path.display());
+            return Err(OfflineError::BeyondRepair { obstacle });
+        }
+        if fs::metadata(disk.path(FOLDER))
+            .is_ok_and(|folder| folder.uid() != rustix::process::geteuid().as_raw())
+        {
+            let obstacle =
+                format!("run this as the owner of {}, who could not open the new files", data_dir.display());
             return Err(OfflineError::BeyondRepair { obstacle });
         }
         if report.damage.is_empty() {

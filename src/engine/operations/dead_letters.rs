@@ -88,6 +88,10 @@ impl Shard {
                 format!("a span is not in a dead-letter topic of group {group}"),
             ));
         }
+        // A redrive copies its messages.
+        if let Some(span) = spans.first().filter(|_| redrive && self.common.is_out_of_space()) {
+            return Err(self.no_room(span.queue.topic));
+        }
         let group = self.group(group)?.id;
         let work = async move |owner: Rc<Self>, share: Vec<(QueueId, Span)>| {
             let mut counts = vec![0; share.len()];

@@ -50,6 +50,8 @@ struct Commits<'a> {
     alarm: Option<(Instant, Timer)>,
     /// Whether a write that is due waits for the space ahead to be clear.
     awaits_clear: bool,
+    /// The size of a write that waits for the next segment. The keeper is heard meanwhile, since it may free the space.
+    awaits_spare: Option<usize>,
     shards_serving: usize,
 }
 
@@ -93,6 +95,7 @@ pub async fn run(
         sync: None,
         alarm: None,
         awaits_clear: false,
+        awaits_spare: None,
         shards_serving: shards.count(),
         common,
         log,
@@ -144,6 +147,9 @@ impl Commits<'_> {
             happened = true;
         }
         happened |= self.log.poll_clear(context)?.is_ready() && std::mem::take(&mut self.awaits_clear);
+        if let Some(payload_len) = self.awaits_spare {
+            happened |= self.log.poll_spare(payload_len, context)?.is_ready();
+        }
         happened |= self.checkpoints.poll_published(context)?.is_ready();
         happened |= self.shards_serving > 0 && self.scan.poll_due(context, self.shards).is_ready();
         happened |= self.alarm.take_if(|(_, timer)| timer.poll(context).is_ready()).is_some();
@@ -188,6 +194,7 @@ impl Commits<'_> {
 
     /// Starts every write that is due, and returns when the next will be, if that is a matter of time.
     async fn start_writes(&mut self) -> Result<Option<Instant>> {
+        self.awaits_spare = None;
         while let Some((_, oldest, since)) = self.queue.front()
             && self.checkpoints.unpublished() <= UNPUBLISHED_MAX
         {
@@ -209,6 +216,12 @@ impl Commits<'_> {
                 }
                 None if self.writes.is_empty() => {
                     let payload_len = oldest.records.size();
+                    let spare =
+                        future::poll_fn(|context| Poll::Ready(self.log.poll_spare(payload_len, context)));
+                    if spare.await?.is_pending() {
+                        self.awaits_spare = Some(payload_len);
+                        break;
+                    }
                     self.finish_sync().await?;
                     roll(payload_len, self.log, self.shards, self.checkpoints).await?;
                     (self.committed, self.unsynced_since) = (self.log.tip(), None);

@@ -151,6 +151,17 @@ impl Appender {
         Ok(())
     }
 
+    /// Ready once [`Self::roll`] need not wait for a segment, which on a full volume may take long.
+    pub fn poll_spare(&mut self, payload_len: usize, context: &mut Context) -> Poll<Result<()>> {
+        let mut spare = self.spare.take().unwrap_or_else(|| self.make_spare(payload_len));
+        let Poll::Ready(made) = spare.poll(context) else {
+            self.spare = Some(spare);
+            return Poll::Pending;
+        };
+        self.spare = Some(future::ready(Ok(made?)).boxed_local());
+        Poll::Ready(Ok(()))
+    }
+
     /// Waits for the spare segment, so that no work outlives the broker.
     pub async fn close(self) -> Result<()> {
         match self.spare {

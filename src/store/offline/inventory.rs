@@ -66,6 +66,13 @@ impl Slot {
 }
 
 impl Inventory {
+    /// A segment that belongs to another log or position, if there is one.
+    pub fn misplaced_segment(&self) -> Option<LogFile> {
+        let is_misplaced =
+            |slot: &&Slot| matches!(slot.presence, Presence::Faulty { damage: Damage::Misplaced, .. });
+        self.slots.iter().filter(is_misplaced).map(|slot| slot.file).find(|file| file.whole().is_some())
+    }
+
     /// `None` if the directory has no trace of a log. A state that is not `is_readable` counts as damaged.
     pub async fn take(disk: Arc<dyn Disk>, is_readable: fn(&Part) -> bool) -> Result<Option<Self>> {
         let has_log = disk.list("").await?.iter().any(|entry| entry == log::FOLDER);
