@@ -144,10 +144,13 @@ impl<'a> Record<'a> {
         if crc32fast::hash(&self.header[CHECKSUM_BYTES..]) != self.prefix.checksum {
             return Err(Damage::RecordHeader);
         }
-        if crc32fast::hash(self.body) != self.prefix.body_checksum {
-            return Err(Damage::RecordBody);
-        }
-        Ok(())
+        if self.is_body_sound() { Ok(()) } else { Err(Damage::RecordBody) }
+    }
+
+    /// Whether the body matches the checksum in the header, which may itself be damaged.
+    #[inline]
+    pub fn is_body_sound(&self) -> bool {
+        crc32fast::hash(self.body) == self.prefix.body_checksum
     }
 
     pub fn checksum(&self) -> u32 {

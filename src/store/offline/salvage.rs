@@ -37,9 +37,13 @@ impl Salvage {
                     salvage.remnants.push(Remnant { spot, fact: record.fact, is_certain: true });
                 }
             }
-            // A damaged header's lengths may still lead to the next record.
-            let leads_on = |next| next >= written || run_from(bytes, next).next().is_some();
-            match Record::parse(&bytes[end..]).ok().filter(|it| is_on_track && leads_on(end + it.size())) {
+            // A damaged header's lengths may still lead to the next record. They may also lead into its own body.
+            let leads_on = |record: &Record| {
+                let next = end + record.size();
+                let last = run_from(bytes, next).last().map(|(at, last, _)| at + last.size());
+                last.unwrap_or(next) >= written || (last.is_some() && record.is_body_sound())
+            };
+            match Record::parse(&bytes[end..]).ok().filter(|it| is_on_track && leads_on(it)) {
                 Some(record) => {
                     at = end + record.size();
                     salvage.remnants.push(Remnant {
