@@ -220,5 +220,7 @@ fn a_broker_that_inherits_an_address_gets_none_of_its_keys_and_is_read_once() {
     let read = std::iter::from_fn(|| receive(&mut consumer).ok().flatten()).count();
     assert_eq!(read, a.broker.bodies("t").len());
     assert_eq!(Vec::from_iter(cluster.brokers().unwrap().iter().map(|it| it.name())), [Some(a.name)]);
+    let own = before.iter().position(|broker| *broker == Ok(a.name)).unwrap();
+    wait_until("the producer to learn the new address", || send(&producer, keyed(own)).is_ok());
     assert_keys_stay(&producer, &before, &b, ErrorCode::Unreachable);
 }
